@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <utility>
 
 #include "kernels/gemm_block.h"
 #include "kernels/gemm_grid.h"
+#include "kernels/integer.h"
 #include "kernels/scratch.h"
 #include "kernels/table.h"
 
@@ -20,19 +20,6 @@ constexpr double min_work_per_thread = 1 << 18;
 // Dot products shorter than this spend most of their time adding up the lanes of a vector.
 constexpr int64_t min_dot_length = 32;
 
-// The same product, written as out' = b' * a'.
-Gemm transposed(Gemm problem) {
-  std::swap(problem.m, problem.n);
-  std::swap(problem.a, problem.b);
-  if (problem.b_format) std::swap(problem.input_format, *problem.b_format);
-  std::swap(problem.row_scales, problem.column_scales);
-  problem.a = transposed(problem.a);
-  problem.b = transposed(problem.b);
-  problem.c = transposed(problem.c);
-  problem.out = transposed(problem.out);
-  return problem;
-}
-
 // The kernels store vectors along the rows of out.
 Gemm with_contiguous_output_rows(const Gemm& problem) {
   const bool has_rows = problem.out.column_stride == 1 && problem.n > 1;
@@ -40,10 +27,21 @@ Gemm with_contiguous_output_rows(const Gemm& problem) {
   return has_columns && !has_rows ? transposed(problem) : problem;
 }
 
-bool suits_few_rows(const Gemm& problem, FewRowsOrder order) {
-  if (problem.m > FewRows::max_rows) return false;
-  return order == FewRowsOrder::along_k ? problem.b.row_stride == 1 && problem.k >= min_dot_length
-                                        : problem.b.column_stride == 1;
+bool has_b_contiguous(const Gemm& problem, Contiguity order) {
+  return order == Contiguity::along_k ? problem.b.row_stride == 1 && problem.k >= min_dot_length
+                                      : problem.b.column_stride == 1;
+}
+
+bool suits_few_rows(const Gemm& problem, Contiguity order) {
+  return problem.m <= FewRows::max_rows && has_b_contiguous(problem, order);
+}
+
+bool suits_thin(const Gemm& problem, Contiguity order) {
+  // A smaller b stays in the cache, where packing it is cheap.
+  constexpr int64_t min_b_values = 1 << 19, min_depth = 256;
+  const int64_t max_rows = order == Contiguity::along_k ? Thin::max_rows : Thin::max_rows / 4;
+  return problem.m <= max_rows && problem.n >= 4 * problem.m && problem.k >= min_depth &&
+         problem.n * problem.k >= min_b_values && has_b_contiguous(problem, order);
 }
 
 int64_t useful_threads(const Gemm& problem) {
@@ -84,12 +82,23 @@ void for_each_tiled_block(const Gemm& problem, const GemmBlocking& sizes, const 
                  {sizes.block_rows, sizes.block_columns}, compute);
 }
 
-void multiply_few_rows(const KernelTable& kernels, const Gemm& problem, FewRowsOrder order) {
+void multiply_few_rows(const KernelTable& kernels, const Gemm& problem, Contiguity order) {
   // Blocks this wide do not share cache lines of b or out.
   constexpr Extent tile = {FewRows::max_rows, 32};
   for_each_block(problem, tile, {FewRows::max_rows, FewRows::block_columns},
                  [&](const Gemm& block) {
                    kernels.gemm_few_rows(block, order, thread_scratch(FewRows::scratch_floats));
+                 });
+}
+
+void multiply_thin(const KernelTable& kernels, const Gemm& problem, Contiguity order) {
+  constexpr int64_t widest_vector = 16;
+  const int64_t room = Thin::sums_floats / round_up(problem.m, widest_vector);
+  const int64_t columns =
+      std::min(Thin::max_block_columns, room / Thin::step * Thin::step);
+  for_each_block(problem, {problem.m, Thin::step}, {problem.m, columns},
+                 [&](const Gemm& block) {
+                   kernels.gemm_thin(block, order, thread_scratch(Thin::scratch_floats));
                  });
 }
 
@@ -111,9 +120,13 @@ void gemm(const Gemm& problem) {
 
   // The path decides the order of the sums, so it is chosen before the product is cut into blocks.
   const Gemm flipped = transposed(problem);
-  for (const FewRowsOrder order : {FewRowsOrder::along_k, FewRowsOrder::along_n}) {
+  for (const Contiguity order : {Contiguity::along_k, Contiguity::along_n}) {
     if (suits_few_rows(problem, order)) return multiply_few_rows(kernels, problem, order);
     if (suits_few_rows(flipped, order)) return multiply_few_rows(kernels, flipped, order);
+  }
+  for (const Contiguity order : {Contiguity::along_k, Contiguity::along_n}) {
+    if (suits_thin(problem, order)) return multiply_thin(kernels, problem, order);
+    if (suits_thin(flipped, order)) return multiply_thin(kernels, flipped, order);
   }
   multiply_packed(kernels, problem);
 }

@@ -21,7 +21,8 @@ struct KernelTable {
   GemmBlocking gemm_blocking;
   void (*gemm_packed)(const Gemm& block, float* scratch);
   int64_t (*gemm_packed_scratch)(int64_t m, int64_t n, int64_t k);
-  void (*gemm_few_rows)(const Gemm& block, FewRowsOrder order, float* scratch);
+  void (*gemm_few_rows)(const Gemm& block, Contiguity order, float* scratch);
+  void (*gemm_thin)(const Gemm& block, Contiguity order, float* scratch);
   void (*gemm_scale_c)(const Gemm& block);
 
   int64_t gathered_panel_columns;

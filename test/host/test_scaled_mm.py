@@ -28,10 +28,24 @@ def exact(given):
 @pytest.mark.parametrize("per_row", [False, True])
 @pytest.mark.parametrize("formats", [(E4M3, E4M3), (E4M3, E5M2), (E5M2, E4M3)], ids=str)
 def test_products_match_float64(device, isa, formats, per_row):
-    for m, k, n in [(1, 16, 16), (3, 64, 48), (37, 48, 80), (130, 1040, 272)]:
+    for m, k, n in [(1, 16, 16), (3, 64, 48), (37, 48, 80), (130, 1040, 272), (9, 528, 1040)]:
         given = operands(device, m, k, n, formats, per_row)
         result = torch._scaled_mm(*given.values(), out_dtype=torch.float32)
         assert_close(result.cpu(), exact(given).float(), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 16, 200])
+@pytest.mark.parametrize("format", [E4M3, E5M2], ids=str)
+def test_every_code_keeps_its_value_on_every_path(device, isa, format, rows):
+    k, n = 515, 1030
+    a = torch.randint(1, 5, (rows, k)).to(E4M3)
+    # One code to a column, so that a NaN or an inf hides no other.
+    codes, places = torch.arange(n).to(torch.uint8), torch.randperm(n) % k
+    b = torch.zeros(k, n, dtype=torch.uint8).index_put((places, torch.arange(n)), codes).view(format)
+    expected = a.float()[:, places] * codes.view(format).float()
+    for layout in (b, b.T.contiguous().T):
+        result = torch.ops.ampdev_fp8.mm(a.to(device), layout.to(device), 1, None, torch.float32)
+        assert_close(result.cpu(), expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("per_row", [False, True])

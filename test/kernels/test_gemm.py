@@ -53,6 +53,20 @@ def test_products_of_several_blocks(device, isa, dtype, m, n, k):
     assert_rounded_once(a @ b, a, b)
 
 
+def test_few_rows_against_a_large_matrix(device, isa, dtype):
+    rng = random.Random(0)
+    for m in [1, 2, 3, 4, 5, 8, 9, 17, 32, 41, 128]:
+        n, k = rng.choice([(2309, 257), (530, 1003), (515, 4200)])
+        a = in_random_layout(rng, (m, k), dtype, device)
+        memory = torch.randn(n * k + 1, device=device).to(dtype)[1:]
+        addend = in_random_layout(rng, rng.choice([(m, n), (1, n), (m, 1)]), dtype, device)
+        for b in (memory.view(k, n), memory.view(n, k).T):
+            out = in_random_layout(rng, (m, n), dtype, device)
+            operands = (addend, a, b) if rng.random() < 0.5 else (addend.T, b.T, a.T)
+            torch.addmm(*operands, beta=-0.5, alpha=3, out=out if operands[1] is a else out.T)
+            assert_rounded_once(out, a, b, -0.5 * addend.cpu().double(), alpha=3)
+
+
 def test_a_long_batch_of_tiny_products(device, dtype):
     rng = random.Random(0)
     a, b, addend = (in_random_layout(rng, (70, 4, 4), dtype, device) for _ in range(3))
@@ -62,8 +76,11 @@ def test_a_long_batch_of_tiny_products(device, dtype):
     assert torch.equal(torch.baddbmm(addend * torch.nan, a, b, beta=0), a @ b)
 
 
-def test_the_thread_count_does_not_change_the_bits(device, isa, dtype):
-    a, b = torch.randn(2, 300, 300, device=device).to(dtype)
+@pytest.mark.parametrize(("m", "n", "k"), [(300, 300, 300), (1, 1500, 700), (19, 1500, 700)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_the_thread_count_does_not_change_the_bits(device, isa, dtype, m, n, k, is_transposed):
+    a, b = torch.randn(m, k, device=device).to(dtype), torch.randn(k, n, device=device).to(dtype)
+    b = b.T.contiguous().T if is_transposed else b
     results = []
     for count in (1, 3):
         with thread_count(count), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
@@ -86,12 +103,15 @@ def test_sums_stay_in_fp32_and_only_the_result_overflows(device, isa, dtype):
     assert torch.equal((a @ b).cpu(), expected)
 
 
-def test_an_inf_spoils_only_its_own_row(device, isa, dtype):
-    a, b = torch.ones(2, 19, 19, dtype=dtype, device=device)
-    a[18, 18] = torch.inf
-    product = a @ b
-    assert product[:18].eq(19).all()
-    assert product[18].isposinf().all()
+@pytest.mark.parametrize(("m", "n", "k"), [(19, 19, 19), (3, 1900, 299), (19, 1900, 299)])
+def test_an_inf_spoils_only_its_own_row_or_column(device, isa, dtype, m, n, k):
+    a = torch.ones(m, k, dtype=dtype, device=device)
+    a[-1, -1] = torch.inf
+    expected = torch.full((m, n), k, dtype=dtype)
+    expected[-1] = expected[:, 1] = torch.inf
+    for b in (a.new_ones(k, n), a.new_ones(n, k).T):
+        b[-1, 1] = torch.inf
+        assert torch.equal((a @ b).cpu(), expected)
 
 
 def test_a_beta_of_zero_ignores_nan(device, dtype):

@@ -36,12 +36,20 @@ inline Bytes low_bytes(Words values) {
 // e5m2 is the upper half of fp16.
 inline Floats from_e5m2(Bytes bits) { return from_fp16(sign_extend(bits) << 8); }
 
-// With a zero above its exponent, e4m3 reads as an fp16 that is 256 times too small.
-inline Floats from_e4m3(Bytes bits) {
+// With a zero above its exponent, e4m3 reads as an fp16 that is this many times too small.
+inline constexpr float e4m3_over_fp16 = 256;
+
+template <typename Vector>
+inline Vector e4m3_as_fp16(Vector sign_extended) {
   constexpr uint16_t top_of_exponent = 0x4000;
-  const HalfWords small = (sign_extend(bits) << 7) & uint16_t{0xffff ^ top_of_exponent};
-  // Only NaN is all ones, so only it carries into that zero, which makes it fp16's NaN.
-  return from_fp16(small | ((small + 0x80) & top_of_exponent)) * 256.0F;
+  const Vector shifted = sign_extended << 7;
+  // That bit holds a copy of the sign, which clears itself. Only NaN is all ones below it, so only
+  // NaN carries into it and leaves a one there, which makes it fp16's NaN.
+  return shifted ^ ((shifted + 0x80) & top_of_exponent);
+}
+
+inline Floats from_e4m3(Bytes bits) {
+  return from_fp16(e4m3_as_fp16(sign_extend(bits))) * e4m3_over_fp16;
 }
 
 template <int MantissaBits>

@@ -23,7 +23,10 @@ void gemm_packed(const Gemm& block, float* scratch);
 int64_t gemm_packed_scratch(int64_t m, int64_t n, int64_t k);
 
 // Computes a block within the limits of FewRows, whose b is contiguous as `order` says.
-void gemm_few_rows(const Gemm& block, FewRowsOrder order, float* scratch);
+void gemm_few_rows(const Gemm& block, Contiguity order, float* scratch);
+
+// The same within the limits of Thin.
+void gemm_thin(const Gemm& block, Contiguity order, float* scratch);
 
 // out = beta * c.
 void gemm_scale_c(const Gemm& block);

@@ -7,8 +7,6 @@
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
-using Shorts = int16_t __attribute__((vector_size(4 * lanes)));
-using UnsignedShorts = uint16_t __attribute__((vector_size(4 * lanes)));
 using TwiceTheBytes = uint8_t __attribute__((vector_size(2 * lanes)));
 
 // The codes of magnitudes that are not NaN, in the low bytes.

@@ -11,6 +11,7 @@ constinit const KernelTable kernel_table = {
     .gemm_packed = gemm_packed,
     .gemm_packed_scratch = gemm_packed_scratch,
     .gemm_few_rows = gemm_few_rows,
+    .gemm_thin = gemm_thin,
     .gemm_scale_c = gemm_scale_c,
     .gathered_panel_columns = gathered_panel_columns,
     .add_gathered_product = add_gathered_product,

@@ -28,6 +28,9 @@ using Floats = float __attribute__((vector_size(4 * lanes)));
 using Words = uint32_t __attribute__((vector_size(4 * lanes)));
 using SignedWords = int32_t __attribute__((vector_size(4 * lanes)));
 using HalfWords = uint16_t __attribute__((vector_size(2 * lanes)));
+// These fill a register, and so have twice the lanes.
+using Shorts = int16_t __attribute__((vector_size(4 * lanes)));
+using UnsignedShorts = uint16_t __attribute__((vector_size(4 * lanes)));
 
 // Subtracting zero, unlike adding it, keeps the sign of -0 and so compiles to nothing.
 inline Floats broadcast(float value) { return value - Floats{}; }
