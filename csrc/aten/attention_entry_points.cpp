@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "aten/device_ops.h"
+#include "host/optional_tensors.h"
 #include "kernels/integer.h"
 #include "runtime/identity.h"
 
@@ -13,9 +14,8 @@ namespace torch_ampdev::aten {
 namespace {
 
 using at::Tensor;
+using host::is_given;
 using std::optional;
-
-bool is_given(const optional<Tensor>& tensor) { return tensor && tensor->defined(); }
 
 // Which keys a query sees, counted from the one on its diagonal.
 struct KeyWindow {

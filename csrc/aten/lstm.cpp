@@ -1,27 +1,84 @@
 #include "aten/lstm.h"
 
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include <span>
 
 namespace torch_ampdev::aten {
 namespace {
 
-// `parameters` are the input's weight, the state's, and their biases if there are any.
-at::Tensor run_lstm_direction(const at::Tensor& input, std::span<const at::Tensor> parameters,
-                              bool is_reversed, at::Tensor& hidden, at::Tensor& cell) {
-  const at::Tensor recurrent = parameters[1].t();
-  const bool has_biases = parameters.size() == 4;
-  const at::Tensor input_bias = has_biases ? parameters[2] : at::Tensor();
-  const at::Tensor hidden_bias = has_biases ? parameters[3] : at::Tensor();
-  std::vector<at::Tensor> steps = at::linear(input, parameters[0]).unbind(0);
-  for (size_t index = 0; index < steps.size(); ++index) {
-    at::Tensor& step = steps[is_reversed ? steps.size() - 1 - index : index];
-    std::tie(hidden, cell, std::ignore) =
-        at::_thnn_fused_lstm_cell(step, hidden.mm(recurrent), cell, input_bias, hidden_bias);
-    step = hidden;
+using at::Tensor;
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// The steps of one layer in one direction. As one node, it finds the recurrent weight's gradient by
+// a single product, where autograd would add up a matrix for each step.
+struct LstmSteps : torch::autograd::Function<LstmSteps> {
+  static constexpr bool is_traceable = true;
+
+  // Gives every step's hidden state, and the last cell.
+  static variable_list forward(AutogradContext* context, const Tensor& from_inputs,
+                               const Tensor& first_hidden, const Tensor& first_cell,
+                               const Tensor& weight, const std::optional<Tensor>& input_bias,
+                               const std::optional<Tensor>& hidden_bias) {
+    const Tensor recurrent = weight.t();
+    variable_list hidden = {first_hidden}, cells = {first_cell}, activations;
+    for (const Tensor& from_input : from_inputs.unbind(0)) {
+      auto [next_hidden, next_cell, gates] = at::_thnn_fused_lstm_cell(
+          from_input, hidden.back().mm(recurrent), cells.back(), input_bias, hidden_bias);
+      hidden.push_back(std::move(next_hidden));
+      cells.push_back(std::move(next_cell));
+      activations.push_back(std::move(gates));
+    }
+    const Tensor outputs = at::stack(at::TensorList(hidden).slice(1));
+    variable_list saved = {weight, first_hidden, outputs};
+    saved.insert(saved.end(), cells.begin(), cells.end());
+    saved.insert(saved.end(), activations.begin(), activations.end());
+    context->save_for_backward(std::move(saved));
+    context->saved_data["has_biases"] = input_bias.has_value();
+    return {outputs, cells.back()};
   }
-  return at::stack(steps);
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const Tensor &weight = saved[0], &first_hidden = saved[1], &outputs = saved[2];
+    const variable_list of_outputs = gradients[0].unbind(0);
+    const int64_t steps = std::ssize(of_outputs);
+    const auto cells = std::span(saved).subspan(3, steps + 1),
+               activations = std::span(saved).last(steps);
+
+    variable_list of_steps(steps);
+    Tensor of_cell = gradients[1];
+    for (int64_t step = steps - 1; step >= 0; --step) {
+      const Tensor of_hidden =
+          step + 1 < steps ? of_outputs[step].addmm(of_steps[step + 1], weight) : of_outputs[step];
+      std::tie(of_steps[step], of_cell, std::ignore) = at::_thnn_fused_lstm_cell_backward_impl(
+          of_hidden, of_cell, cells[step], cells[step + 1], activations[step], /*has_bias=*/false);
+    }
+    const Tensor of_gates = at::stack(of_steps), rows = of_gates.flatten(0, 1);
+    const auto of_weight = [&] {
+      return rows.t().mm(at::cat({first_hidden, outputs.slice(0, 0, -1).flatten(0, 1)}));
+    };
+    const Tensor of_bias = context->saved_data["has_biases"].toBool() ? rows.sum(0) : Tensor();
+    return {of_gates, context->needs_input_grad(1) ? of_steps[0].mm(weight) : Tensor(),
+            of_cell,  context->needs_input_grad(3) ? of_weight() : Tensor(),
+            of_bias,  of_bias};
+  }
+};
+
+// `parameters` are the input's weight, the state's, and their biases if there are any.
+Tensor run_lstm_direction(const Tensor& input, std::span<const Tensor> parameters, bool is_reversed,
+                          Tensor& hidden, Tensor& cell) {
+  const auto in_order = [&](const Tensor& steps) { return is_reversed ? steps.flip(0) : steps; };
+  const auto bias = [&](size_t index) {
+    return index < parameters.size() ? std::optional(parameters[index]) : std::nullopt;
+  };
+  const variable_list results = LstmSteps::apply(at::linear(in_order(input), parameters[0]), hidden,
+                                                 cell, parameters[1], bias(2), bias(3));
+  hidden = results[0].select(0, -1);
+  cell = results[1];
+  return in_order(results[0]);
 }
 
 }  // namespace
@@ -41,9 +98,9 @@ bool try_lstm_with_whole_sequences(const c10::OperatorHandle& op, torch::jit::St
   const auto fits = [&](const at::Tensor& part) {
     return part.dim() == 3 && part.sym_size(0) == passes;
   };
-  if (!at::isReducedFloatingType(values.scalar_type()) || values.dim() != 3 ||
-      values.sym_numel() == 0 || passes < 1 || std::ssize(parameters) != passes * each ||
-      state.size() != 2 || !std::ranges::all_of(state, fits)) {
+  if (!values.is_floating_point() || values.dim() != 3 || values.sym_numel() == 0 || passes < 1 ||
+      std::ssize(parameters) != passes * each || state.size() != 2 ||
+      !std::ranges::all_of(state, fits)) {
     return false;
   }
 

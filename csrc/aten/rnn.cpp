@@ -3,8 +3,10 @@
 #include <ATen/autocast_mode.h>
 
 #include "aten/device_ops.h"
+#include "aten/first_order_only.h"
 #include "aten/lstm.h"
 #include "aten/stock_kernel.h"
+#include "bridge/call.h"
 #include "runtime/identity.h"
 
 namespace torch_ampdev::aten {
@@ -25,13 +27,7 @@ void autocast_rnn(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     return at::autocast::is_eligible(tensor, identity.device_type) ? tensor.to(at::kHalf) : tensor;
   };
   for (auto value = arguments; value != stack->end(); ++value) {
-    if (value->isTensor()) {
-      *value = cast(value->toTensor());
-    } else if (value->isTensorList()) {
-      std::vector<at::Tensor> tensors = value->toTensorVector();
-      std::ranges::transform(tensors, tensors.begin(), cast);
-      *value = tensors;
-    }
+    *value = bridge::replace_tensors(*value, cast);
   }
   op.callBoxed(stack);
 }
@@ -44,9 +40,12 @@ void differentiate_rnn(const c10::OperatorHandle& op, torch::jit::Stack* stack) 
     const at::Device where = arguments[*index].toTensor().device();
     TORCH_CHECK(where.is_cpu(), "batch_sizes tensor should be on CPU, but got ", where);
   }
-  const bool has_backward = arguments[*schema.argumentIndexWithName("train")].toBool() ||
-                            !would_use_cudnn(arguments[0].toTensor());
-  if (!try_lstm_with_whole_sequences(op, stack)) run_stock_kernel(op, stack);
+  const bool uses_cudnn = would_use_cudnn(arguments[0].toTensor());
+  const bool has_backward =
+      arguments[*schema.argumentIndexWithName("train")].toBool() || !uses_cudnn;
+  const bool is_first_order = uses_cudnn && !has_other_derivatives();
+  if (is_first_order) refuse_second_derivatives({arguments, stack->end()});
+  if (!is_first_order || !try_lstm_with_whole_sequences(op, stack)) run_stock_kernel(op, stack);
   if (has_backward) return;
   for (auto result = stack->end() - std::ssize(schema.returns()); result != stack->end();
        ++result) {

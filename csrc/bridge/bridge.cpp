@@ -11,21 +11,6 @@
 namespace torch_ampdev::bridge {
 namespace {
 
-bool may_hold_tensors(const c10::IValue& value) {
-  return value.isList() && !value.isIntList() && !value.isBoolList() && !value.isDoubleList();
-}
-
-// A copy of `value` with each tensor replaced. Lists are rebuilt, since the caller shares them.
-template <typename Replace>
-c10::IValue replace_tensors(const c10::IValue& value, Replace&& replace) {
-  if (value.isTensor()) return replace(value.toTensor());
-  if (!may_hold_tensors(value)) return value;
-  c10::impl::GenericList list(value.toList().elementType());
-  list.reserve(value.toListRef().size());
-  for (const c10::IValue& item : value.toListRef()) list.push_back(replace_tensors(item, replace));
-  return list;
-}
-
 std::optional<size_t> find_returned_argument(const c10::FunctionSchema& schema,
                                              const c10::Argument& result) {
   if (!result.alias_info() || !result.alias_info()->isWrite()) return std::nullopt;

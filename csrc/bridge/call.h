@@ -46,4 +46,17 @@ void for_each_tensor(const c10::IValue& value, Visit&& visit) {
   }
 }
 
+// A copy of `value` with each tensor replaced. Lists are rebuilt, since the caller shares them.
+template <typename Replace>
+c10::IValue replace_tensors(const c10::IValue& value, Replace&& replace) {
+  if (value.isTensor()) return replace(value.toTensor());
+  if (!value.isList() || value.isIntList() || value.isBoolList() || value.isDoubleList()) {
+    return value;
+  }
+  c10::impl::GenericList list(value.toList().elementType());
+  list.reserve(value.toListRef().size());
+  for (const c10::IValue& item : value.toListRef()) list.push_back(replace_tensors(item, replace));
+  return list;
+}
+
 }  // namespace torch_ampdev::bridge

@@ -4,21 +4,29 @@
 
 #include "bridge/host_kernels.h"
 #include "host/formats.h"
+#include "host/pointwise.h"
 #include "kernels/cast.h"
 #include "kernels/scaling.h"
+#include "kernels/tasks.h"
+#include "kernels/transpose.h"
 
 namespace torch_ampdev::host {
 namespace {
 
+bool is_plain(const at::Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_neg() && !tensor._is_zerotensor();
+}
+
 bool has_cast_kernel(const at::Tensor& tensor) {
-  return format_or_fp8_of(tensor.scalar_type()) && tensor.layout() == at::kStrided &&
-         !tensor.is_neg() && !tensor._is_zerotensor();
+  return format_or_fp8_of(tensor.scalar_type()) && is_plain(tensor);
 }
 
 bool is_plain_cast(const at::Tensor& target, const at::Tensor& source) {
   return target.scalar_type() != source.scalar_type() && has_cast_kernel(target) &&
          has_cast_kernel(source) && target.sizes() == source.sizes() &&
-         target.strides() == source.strides() && target.is_non_overlapping_and_dense() &&
+         target.is_non_overlapping_and_dense() &&
+         (target.strides() == source.strides() ||
+          (target.is_contiguous() && source.is_contiguous())) &&
          !target.is_alias_of(source);
 }
 
@@ -27,11 +35,95 @@ at::Tensor copy(const bridge::Call&, const at::Tensor& target, const at::Tensor&
   return target;
 }
 
+// A large copy with a 16-bit side, which ATen would convert or move one value at a time.
+bool is_slow_in_aten(const at::Tensor& target, const at::Tensor& source) {
+  constexpr int64_t kFewValues = 1024;
+  return source.numel() >= kFewValues &&
+         (is_16_bit_float(target.scalar_type()) || is_16_bit_float(source.scalar_type())) &&
+         is_plain(target) && is_plain(source) && target.sizes() == source.sizes() &&
+         target.is_non_overlapping_and_dense() && !target.is_alias_of(source);
+}
+
+// The dimension along which the values are adjacent, if it is long enough for vectors.
+std::optional<int64_t> long_adjacent_dim(const at::Tensor& tensor) {
+  constexpr int64_t kShortest = 16;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 1 && tensor.size(dim) >= kShortest) return dim;
+  }
+  return std::nullopt;
+}
+
+void reorder_16_bits(const at::Tensor& target, const at::Tensor& source) {
+  const auto rows = long_adjacent_dim(target), columns = long_adjacent_dim(source);
+  if (!rows || !columns || rows == columns) {
+    target.copy_(source);
+    return;
+  }
+  // Each task turns one band of one plane.
+  constexpr int64_t kBand = 256;
+  const int64_t bands = std::max<int64_t>(1, target.size(*rows) / kBand);
+  const int64_t tasks = target.numel() / (target.size(*rows) * target.size(*columns)) * bands;
+  const auto* const from = static_cast<const uint16_t*>(source.const_data_ptr());
+  auto* const to = static_cast<uint16_t*>(target.mutable_data_ptr());
+  const auto turn_band = [&](int64_t task) {
+    const int64_t band = task % bands, first = band * kBand;
+    kernels::Transposition part = {from + first * source.stride(*rows),
+                                   source.stride(*rows),
+                                   to + first,
+                                   target.stride(*columns),
+                                   band + 1 < bands ? kBand : target.size(*rows) - first,
+                                   target.size(*columns)};
+    int64_t plane = task / bands;
+    for (int64_t dim = target.dim() - 1; dim >= 0; --dim) {
+      if (dim == *rows || dim == *columns) continue;
+      part.source += plane % target.size(dim) * source.stride(dim);
+      part.target += plane % target.size(dim) * target.stride(dim);
+      plane /= target.size(dim);
+    }
+    kernels::transpose(part);
+  };
+  constexpr double kMinValuesPerThread = 1 << 17;
+  kernels::run_tasks(tasks, kernels::threads_for(target.numel(), kMinValuesPerThread), turn_band);
+}
+
+std::optional<kernels::Formula> formula_for_cast_to(at::ScalarType type) {
+  if (type == at::kBool) return kernels::Formula::not_equal;
+  if (type == at::kChar || type == at::kByte) return kernels::Formula::to_int8;
+  if (type == at::kShort) return kernels::Formula::to_int16;
+  if (type == at::kInt) return kernels::Formula::to_int32;
+  return std::nullopt;
+}
+
+// Reorders on the 16-bit side and converts through fp32, as ATen does for each value.
+void copy_in_steps(const at::Tensor& target, const at::Tensor& source) {
+  const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
+  if (from == to) return reorder_16_bits(target, source);
+  if (const auto formula = formula_for_cast_to(to)) {
+    auto iterator = at::TensorIteratorConfig()
+                        .check_all_same_dtype(false)
+                        .add_output(target)
+                        .add_const_input(source)
+                        .build();
+    return apply_formula(*formula, from, iterator);
+  }
+  const at::Tensor between = [&] {
+    const auto like = [](const at::Tensor& tensor, at::ScalarType type) {
+      return at::empty_strided(tensor.sizes(), tensor.strides(), type);
+    };
+    if (!has_cast_kernel(source) || !has_cast_kernel(target)) return like(target, at::kFloat);
+    // A cast needs one layout on both of its sides.
+    return !is_16_bit_float(from) && source.is_non_overlapping_and_dense() ? like(source, to)
+                                                                           : like(target, from);
+  }();
+  copy_into(between, source);
+  copy_into(target, between);
+}
+
 }  // namespace
 
 void copy_into(const at::Tensor& target, const at::Tensor& source) {
   if (!is_plain_cast(target, source)) {
-    target.copy_(source);
+    is_slow_in_aten(target, source) ? copy_in_steps(target, source) : void(target.copy_(source));
     return;
   }
   const kernels::Format from = *format_or_fp8_of(source.scalar_type());
@@ -47,6 +139,13 @@ void copy_into(const at::Tensor& target, const at::Tensor& source) {
 at::Tensor cast_to(const at::Tensor& source, at::ScalarType type) {
   if (source.scalar_type() == type) return source;
   at::Tensor target = at::empty_like(source, source.options().dtype(type));
+  copy_into(target, source);
+  return target;
+}
+
+at::Tensor contiguous(const at::Tensor& source, at::MemoryFormat format) {
+  if (source.is_contiguous(format)) return source;
+  at::Tensor target = at::empty_like(source, format);
   copy_into(target, source);
   return target;
 }

@@ -167,11 +167,34 @@ void multiply(const bridge::Call& call, bridge::Stack& stack) {
   stack = {product.out};
 }
 
+// The arguments are self, mat, vec, beta, alpha and out.
+void multiply_by_vector(const bridge::Call& call, bridge::Stack& stack) {
+  const at::Tensor &self = stack[0].toTensor(), &vector = stack[2].toTensor();
+  const at::Tensor out = stack[5].toTensor();
+  if (!is_16_bit_float(vector.scalar_type()) || vector.dim() != 1 || self.dim() > 1) {
+    return call.run_cpu_kernel(stack);
+  }
+  Product product(
+      {self.reshape({self.numel(), 1}), stack[1], vector.unsqueeze(1), stack[3], stack[4]},
+      /*has_out=*/false);
+  if (!product.is_valid(2) || out.dtype() != vector.dtype() || out.is_neg() ||
+      (self.is_same(out) && !out.sizes().equals({product.a.size(0)}))) {
+    return call.run_cpu_kernel(stack);
+  }
+  at::native::resize_output(out, {product.a.size(0)});
+  at::assert_no_internal_overlap(out);
+  const at::Tensor column = out.unsqueeze(1);
+  multiply_into(column, product.a, product.b, self.is_same(out) ? column : product.addend,
+                product.alpha.toFloat(), product.beta.toFloat());
+  stack = {out};
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(multiply<2, true>, {"mm.out", "addmm.out"});
   table.add(multiply<3, true>, {"bmm.out", "baddbmm.out"});
+  table.add(multiply_by_vector, {"addmv.out"});
   // These would reach the same kernels by decomposing, at the cost of two more dispatches.
   table.add(multiply<2, false>, {"mm", "addmm"});
   table.add(multiply<3, false>, {"bmm", "baddbmm"});

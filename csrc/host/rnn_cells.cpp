@@ -4,7 +4,10 @@
 
 #include "bridge/host_kernels.h"
 #include "host/copy.h"
+#include "host/formats.h"
+#include "host/optional_tensors.h"
 #include "host/widen.h"
+#include "kernels/lstm_cell.h"
 
 namespace torch_ampdev::host {
 namespace {
@@ -13,19 +16,37 @@ using at::Tensor;
 using bridge::Call;
 using OptionalTensor = std::optional<Tensor>;
 
-// The gates of one side with their bias added, in a new wide tensor.
-Tensor biased_gates(const Tensor& gates, const OptionalTensor& bias, const Tensor& state,
-                    int64_t gate_count) {
+void check_gates(const Tensor& gates, const OptionalTensor& bias, const Tensor& state,
+                 int64_t gate_count) {
   TORCH_CHECK(state.dim() == 2 && gates.sizes().equals({state.size(0), gate_count * state.size(1)}),
               "Expected a state of shape (N, H) and gates of shape (N, ", gate_count,
               " * H), but got ", state.sizes(), " and ", gates.sizes());
-  const bool has_bias = bias && bias->defined();
-  for (const Tensor& tensor : {state, has_bias ? *bias : state}) {
+  for (const Tensor& tensor : {state, is_given(bias) ? *bias : state}) {
     TORCH_CHECK(tensor.dtype() == gates.dtype(), "expected scalar type ", gates.scalar_type(),
                 " but found ", tensor.scalar_type());
   }
-  return has_bias ? widened(gates) + widened(bias).reshape(gates.size(1)) : widened(gates).clone();
+  TORCH_CHECK(!is_given(bias) || bias->numel() == gates.size(1), "Expected a bias of ",
+              gates.size(1), " values, but got ", bias->numel());
 }
+
+// The gates of one side with their bias added, in a new wide tensor.
+Tensor biased_gates(const Tensor& gates, const OptionalTensor& bias, const Tensor& state,
+                    int64_t gate_count) {
+  check_gates(gates, bias, state, gate_count);
+  return is_given(bias) ? widened(gates) + widened(bias).reshape(gates.size(1))
+                        : widened(gates).clone();
+}
+
+// Gives the kernels contiguous values, and keeps any copy alive.
+class ContiguousValues {
+ public:
+  const void* operator()(const OptionalTensor& tensor) {
+    return is_given(tensor) ? kept_.emplace_back(tensor->contiguous()).const_data_ptr() : nullptr;
+  }
+
+ private:
+  c10::SmallVector<Tensor, 5> kept_;
+};
 
 // `count` views of equal width. Unlike chunk(), this gives them all when the width is 0.
 std::vector<Tensor> split_gates(const Tensor& gates, int64_t count) {
@@ -36,36 +57,65 @@ std::tuple<Tensor, Tensor, Tensor> lstm_forward(const Call&, const Tensor& from_
                                                 const Tensor& from_hidden, const Tensor& cell,
                                                 const OptionalTensor& input_bias,
                                                 const OptionalTensor& hidden_bias) {
+  if (is_16_bit_float(cell.scalar_type())) {
+    check_gates(from_input, input_bias, cell, 4);
+    check_gates(from_hidden, hidden_bias, cell, 4);
+    const Tensor next_hidden = cell.new_empty(cell.sizes()),
+                 next_cell = cell.new_empty(cell.sizes());
+    const Tensor activations = cell.new_empty(from_input.sizes());
+    ContiguousValues values;
+    kernels::lstm_cell({*format_of(cell.scalar_type()),
+                        cell.size(1),
+                        {values(from_input), values(from_hidden)},
+                        {values(input_bias), values(hidden_bias)},
+                        values(cell),
+                        next_hidden.mutable_data_ptr(),
+                        next_cell.mutable_data_ptr(),
+                        activations.mutable_data_ptr()},
+                       cell.size(0));
+    return {next_hidden, next_cell, activations};
+  }
   const Tensor gates = biased_gates(from_input, input_bias, cell, 4)
                            .add_(biased_gates(from_hidden, hidden_bias, cell, 4));
   const auto gate = split_gates(gates, 4);  // input, forget, candidate, output
   const Tensor next_cell =
-      (gate[1].sigmoid_() * widened(cell)).addcmul_(gate[0].sigmoid_(), gate[2].tanh_());
-  const Tensor next_hidden = next_cell.tanh().mul_(gate[3].sigmoid_());
-  const at::ScalarType type = cell.scalar_type();
-  return {cast_to(next_hidden, type), cast_to(next_cell, type), cast_to(gates, type)};
+      (gate[1].sigmoid_() * cell).addcmul_(gate[0].sigmoid_(), gate[2].tanh_());
+  return {next_cell.tanh().mul_(gate[3].sigmoid_()), next_cell, gates};
 }
 
 std::tuple<Tensor, Tensor, Tensor> lstm_backward(const Call&, const OptionalTensor& hidden_gradient,
                                                  const OptionalTensor& cell_gradient,
                                                  const Tensor& cell, const Tensor& next_cell,
                                                  const Tensor& workspace, bool has_bias) {
-  Tensor to_hidden = widened(hidden_gradient);
-  const Tensor to_next_cell = widened(cell_gradient);
-  if (!to_hidden.defined() && !to_next_cell.defined()) return {};
-  if (!to_hidden.defined()) to_hidden = at::zeros_like(to_next_cell);
-  const auto gate = split_gates(widened(workspace), 4);
-  const Tensor squashed = widened(next_cell).tanh();
-  const Tensor to_cell = at::tanh_backward(to_hidden * gate[3], squashed);
-  if (to_next_cell.defined()) to_cell.add_(to_next_cell);
-  const at::ScalarType type = cell.scalar_type();
-  const Tensor to_gates = cast_to(at::cat({at::sigmoid_backward(to_cell * gate[2], gate[0]),
-                                           at::sigmoid_backward(to_cell * widened(cell), gate[1]),
-                                           at::tanh_backward(to_cell * gate[0], gate[2]),
-                                           at::sigmoid_backward(to_hidden * squashed, gate[3])},
-                                          1),
-                                  type);
-  return {to_gates, cast_to(to_cell * gate[1], type), has_bias ? to_gates.sum(0) : Tensor()};
+  if (!is_given(hidden_gradient) && !is_given(cell_gradient)) return {};
+  check_gates(workspace, std::nullopt, cell, 4);
+  for (const OptionalTensor& state : {hidden_gradient, cell_gradient, OptionalTensor(next_cell)}) {
+    if (is_given(state)) check_gates(workspace, std::nullopt, *state, 4);
+  }
+  Tensor to_gates, to_cell;
+  if (is_16_bit_float(cell.scalar_type())) {
+    to_gates = cell.new_empty(workspace.sizes());
+    to_cell = cell.new_empty(cell.sizes());
+    ContiguousValues values;
+    kernels::lstm_cell_backward(
+        {*format_of(cell.scalar_type()), cell.size(1), values(hidden_gradient),
+         values(cell_gradient), values(cell), values(next_cell), values(workspace),
+         to_gates.mutable_data_ptr(), to_cell.mutable_data_ptr()},
+        cell.size(0));
+  } else {
+    const Tensor to_hidden = is_given(hidden_gradient) ? *hidden_gradient : at::zeros_like(cell);
+    const auto gate = split_gates(workspace, 4);
+    const Tensor squashed = next_cell.tanh();
+    to_cell = at::tanh_backward(to_hidden * gate[3], squashed);
+    if (is_given(cell_gradient)) to_cell.add_(*cell_gradient);
+    to_gates = at::cat({at::sigmoid_backward(to_cell * gate[2], gate[0]),
+                        at::sigmoid_backward(to_cell * cell, gate[1]),
+                        at::tanh_backward(to_cell * gate[0], gate[2]),
+                        at::sigmoid_backward(to_hidden * squashed, gate[3])},
+                       1);
+    to_cell.mul_(gate[1]);
+  }
+  return {to_gates, to_cell, has_bias ? to_gates.sum(0) : Tensor()};
 }
 
 std::tuple<Tensor, Tensor> gru_forward(const Call&, const Tensor& from_input,

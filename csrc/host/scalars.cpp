@@ -6,8 +6,8 @@
 
 #include "bridge/host_kernels.h"
 #include "host/formats.h"
-#include "host/rows.h"
-#include "kernels/add.h"
+#include "host/pointwise.h"
+#include "host/widen.h"
 
 namespace torch_ampdev::host {
 namespace {
@@ -21,28 +21,6 @@ std::optional<at::ScalarType> narrow_result_type(const bridge::Stack& stack) {
   return is_16_bit_float(type) ? std::optional(type) : std::nullopt;
 }
 
-// Where a binary op writes: its `out`, its `self`, or nowhere yet.
-at::Tensor destination(const bridge::Call& call, const bridge::Stack& stack) {
-  const auto& arguments = call.op.schema().arguments();
-  if (arguments.back().is_out()) return stack.back().toTensor();
-  return arguments.front().alias_info() ? stack.front().toTensor() : at::Tensor();
-}
-
-// out = a + alpha * b in one pass. An operand with a value in `scalars` is not read.
-void add_rows(at::TensorIterator& iterator, std::array<std::optional<float>, 2> scalars,
-              float alpha) {
-  constexpr int64_t kItemSize = 2;
-  const kernels::Format format = *format_of(iterator.common_dtype());
-  const auto add_row = [&](std::array<char*, 3> data, const int64_t* strides, int64_t count) {
-    const auto summand = [&](size_t side) {
-      return scalars[side] ? kernels::Summand{nullptr, 0, *scalars[side]}
-                           : kernels::Summand{data[side + 1], strides[side + 1] / kItemSize, 0};
-    };
-    kernels::add({format, count, summand(0), summand(1), alpha, data[0], strides[0] / kItemSize});
-  };
-  iterator.for_each(by_rows<3>(add_row));
-}
-
 template <int kSign, bool kIsReversed = false>
 void add_in_float(const bridge::Call& call, bridge::Stack& stack) {
   if (!narrow_result_type(stack)) return call.run_cpu_kernel(stack);
@@ -53,12 +31,13 @@ void add_in_float(const bridge::Call& call, bridge::Stack& stack) {
                           (kSign < 0 && (a.dtype() == at::kBool || b.dtype() == at::kBool));
   if (is_refused || (call.on_cpu.none() && alpha.equal(1))) return call.run_cpu_kernel(stack);
 
-  std::array<std::optional<float>, 2> scalars;
+  std::array<std::optional<float>, 3> scalars;
   if (call.on_cpu[kIsReversed]) scalars[0] = static_cast<float>(a.item().toDouble());
   if (call.on_cpu[!kIsReversed]) scalars[1] = static_cast<float>(b.item().toDouble());
   const at::Tensor out = destination(call, stack);
   auto iterator = at::TensorIterator::borrowing_binary_op(out, a, b);
-  add_rows(iterator, scalars, kSign * alpha.toFloat());
+  apply_formula(kernels::Formula::scaled_sum, iterator.common_dtype(), iterator,
+                {{kSign * alpha.toFloat()}, scalars});
   iterator.cast_outputs();
   stack = {out.defined() ? out : iterator.output()};
 }
@@ -78,11 +57,18 @@ void multiply_by_scalar(const bridge::Call& call, bridge::Stack& stack) {
   call.run_cpu_kernel(stack);
 }
 
+// CUDA's remainder and quotient are in fp32, where the CPU rounds each to 16 bits.
+void divide_and_floor(const bridge::Call& call, bridge::Stack& stack) {
+  const bool has_scalar = stack[0].toTensor().dim() == 0 || stack[1].toTensor().dim() == 0;
+  has_scalar ? round_device_scalar(call, stack) : widen_to_float(call, stack);
+}
+
 // In every floating dtype, CUDA divides by a CPU scalar by multiplying by its reciprocal.
 void divide_by_scalar(const bridge::Call& call, bridge::Stack& stack) {
   const at::Tensor& self = stack[0].toTensor();
   const at::Tensor& divisor = stack[1].toTensor();
   const bool is_rounded = stack.size() > 2 && stack[2].isString();
+  if (is_rounded && stack[2].toStringView() == "floor") return divide_and_floor(call, stack);
   if (!call.on_cpu[1] || is_rounded || self.is_complex() || divisor.is_complex()) {
     return round_device_scalar(call, stack);
   }
@@ -103,7 +89,7 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(add_in_float<-1, true>, {"rsub.Tensor"});
   table.add(multiply_by_scalar, {"mul.*"});
   table.add(divide_by_scalar, {"div.*"});
-  table.add(round_device_scalar, {"floor_divide.*"});
+  table.add(divide_and_floor, {"floor_divide.*"});
 }
 
 }  // namespace torch_ampdev::host

@@ -7,7 +7,8 @@
 
 #include "bridge/host_kernels.h"
 #include "host/formats.h"
-#include "host/rows.h"
+#include "host/widen.h"
+#include "kernels/stepwise_sums.h"
 
 namespace torch_ampdev::host {
 namespace {
@@ -18,7 +19,6 @@ bool adds_atomically(const at::Tensor& self, const at::Tensor& index) {
          !at::globalContext().deterministicAlgorithms();
 }
 
-template <typename T>
 void add_one_at_a_time(const at::Tensor& out, int64_t dim, const at::Tensor& index,
                        const at::Tensor& source) {
   at::DimVector strides(out.strides());
@@ -33,16 +33,21 @@ void add_one_at_a_time(const at::Tensor& out, int64_t dim, const at::Tensor& ind
                       .add_owned_const_input(index.to(at::kLong))
                       .add_owned_const_input(source.as_strided(index.sizes(), source.strides()))
                       .build();
-  const auto loop = [&](std::array<char*, 3> data, const int64_t* stride, int64_t size) {
-    for (int64_t i = 0; i < size; ++i) {
-      const int64_t slot = *reinterpret_cast<const int64_t*>(data[1] + i * stride[1]);
-      TORCH_CHECK(slot >= 0 && slot < slots, "index ", slot, " is out of bounds for dimension ",
-                  dim, " with size ", slots);
-      T& sum = reinterpret_cast<T*>(data[0] + i * stride[0])[slot * step];
-      sum = sum + *reinterpret_cast<const T*>(data[2] + i * stride[2]);
-    }
+  const auto add_plane = [&](char** data, const int64_t* bytes, int64_t count, int64_t rows) {
+    const auto operand = [&]<typename Pointer>(Pointer first, int position) {
+      const int64_t size = iterator.element_size(position);
+      return kernels::ScatterOperand<Pointer>{first, bytes[position] / size,
+                                              bytes[3 + position] / size};
+    };
+    const int64_t* const stray =
+        kernels::scatter_add({*format_of(out.scalar_type()), rows, count, slots, step,
+                              operand(static_cast<void*>(data[0]), 0),
+                              operand(reinterpret_cast<const int64_t*>(data[1]), 1),
+                              operand(static_cast<const void*>(data[2]), 2)});
+    TORCH_CHECK(stray == nullptr, "index ", *stray, " is out of bounds for dimension ", dim,
+                " with size ", slots);
   };
-  iterator.serial_for_each(by_rows<3>(loop), {0, iterator.numel()});
+  iterator.serial_for_each(add_plane, {0, iterator.numel()});
 }
 
 // Serves scatter_add.out, and scatter_reduce.two_out, which also takes `reduce` and `include_self`.
@@ -64,9 +69,7 @@ void scatter_sum(const bridge::Call& call, bridge::Stack& stack) {
   at::assert_no_overlap(out, source);
   if (!out.is_same(self)) out.copy_(self);
   if (is_reduce && !stack[5].toBool()) out.scatter_(dim, index, 0);
-  const auto add =
-      out.dtype() == at::kHalf ? add_one_at_a_time<at::Half> : add_one_at_a_time<at::BFloat16>;
-  add(out, dim, index, source);
+  add_one_at_a_time(out, dim, index, source);
   stack = {out};
 }
 
@@ -81,11 +84,31 @@ void index_add_by_slices(const bridge::Call& call, bridge::Stack& stack) {
   call.run_cpu_kernel(stack);
 }
 
+// CUDA sums a segment's slices one by one in 16 bits too, which is what index_add does faster. The
+// arguments are the data, `reduce`, lengths, indices, offsets, the axis, `unsafe` and `initial`.
+void reduce_segments(const bridge::Call& call, bridge::Stack& stack) {
+  const at::Tensor& data = stack[0].toTensor();
+  const std::string_view reduce = stack[1].toStringView();
+  if (reduce == "max" || reduce == "min") return widen_to_float(call, stack);
+  const at::Tensor lengths = stack[2].toOptional<at::Tensor>().value_or(at::Tensor());
+  const bool is_plain_sum =
+      is_16_bit_float(data.scalar_type()) && data.dim() > 1 && data.numel() > 0 &&
+      reduce == "sum" && lengths.defined() && lengths.dim() == 1 && lengths.numel() > 0 &&
+      (lengths.dtype() == at::kLong || lengths.dtype() == at::kInt) && stack[3].isNone() &&
+      stack[4].isNone() && stack[5].toInt() == 0 && stack[7].isNone() &&
+      lengths.min().item<int64_t>() >= 0 && lengths.sum().item<int64_t>() == data.size(0);
+  if (!is_plain_sum) return call.run_cpu_kernel(stack);
+  at::DimVector sizes(data.sizes());
+  sizes[0] = lengths.size(0);
+  stack = {data.new_zeros(sizes).index_add_(0, at::repeat_interleave(lengths.to(at::kInt)), data)};
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(scatter_sum, {"scatter_add.out", "scatter_reduce.two_out"});
   table.add(index_add_by_slices, {"index_add.*"});
+  table.add(reduce_segments, {"segment_reduce"});
 }
 
 }  // namespace torch_ampdev::host

@@ -4,6 +4,7 @@
 
 #include "bridge/host_kernels.h"
 #include "host/copy.h"
+#include "host/optional_tensors.h"
 #include "host/widen.h"
 
 namespace torch_ampdev::host {
@@ -12,8 +13,6 @@ namespace {
 using at::Tensor;
 using bridge::Call;
 using OptionalTensor = std::optional<Tensor>;
-
-bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
 
 at::DimVector all_but_channels(const Tensor& input) {
   TORCH_CHECK(input.dim() >= 2, "batch_norm expects at least 2 dimensions, but got ", input.dim());

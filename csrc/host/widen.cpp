@@ -44,10 +44,10 @@ void widen_to_float(const bridge::Call& call, bridge::Stack& stack) {
     if (!stack[position].isTensor()) continue;
     const at::Tensor narrow = stack[position].toTensor();
     if (!narrow.defined() || c10::toRealValueType(narrow.scalar_type()) != *type) continue;
-    stack[position] = widened(narrow);
-    if (bridge::is_written(call.op.schema().arguments()[position])) {
-      outputs.push_back({narrow, stack[position].toTensor()});
-    }
+    const c10::Argument& argument = call.op.schema().arguments()[position];
+    const at::ScalarType wide_type = narrow.is_complex() ? at::kComplexFloat : at::kFloat;
+    stack[position] = argument.is_out() ? at::empty_like(narrow, wide_type) : widened(narrow);
+    if (bridge::is_written(argument)) outputs.push_back({narrow, stack[position].toTensor()});
   }
 
   call.run_cpu_kernel(stack);

@@ -94,12 +94,10 @@ void multiply_few_rows(const KernelTable& kernels, const Gemm& problem, Contigui
 void multiply_thin(const KernelTable& kernels, const Gemm& problem, Contiguity order) {
   constexpr int64_t widest_vector = 16;
   const int64_t room = Thin::sums_floats / round_up(problem.m, widest_vector);
-  const int64_t columns =
-      std::min(Thin::max_block_columns, room / Thin::step * Thin::step);
-  for_each_block(problem, {problem.m, Thin::step}, {problem.m, columns},
-                 [&](const Gemm& block) {
-                   kernels.gemm_thin(block, order, thread_scratch(Thin::scratch_floats));
-                 });
+  const int64_t columns = std::min(Thin::max_block_columns, room / Thin::step * Thin::step);
+  for_each_block(problem, {problem.m, Thin::step}, {problem.m, columns}, [&](const Gemm& block) {
+    kernels.gemm_thin(block, order, thread_scratch(Thin::scratch_floats));
+  });
 }
 
 void multiply_packed(const KernelTable& kernels, const Gemm& problem) {

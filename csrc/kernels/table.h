@@ -2,15 +2,18 @@
 
 #include <cstdint>
 
-#include "kernels/add.h"
 #include "kernels/attention_block.h"
 #include "kernels/box.h"
 #include "kernels/format.h"
 #include "kernels/gathered_product.h"
 #include "kernels/gelu.h"
 #include "kernels/gemm_block.h"
+#include "kernels/lstm_cell.h"
+#include "kernels/pointwise.h"
 #include "kernels/random_tile.h"
 #include "kernels/scaled_values.h"
+#include "kernels/stepwise_sums.h"
+#include "kernels/transpose.h"
 #include "kernels/value_range.h"
 
 namespace torch_ampdev::kernels {
@@ -32,7 +35,8 @@ struct KernelTable {
 
   void (*cast)(const void* source, Format source_format, void* target, Format target_format,
                int64_t count);
-  void (*add)(const ScaledSum& sum);
+  void (*transpose_16_bits)(const Transposition& problem);
+  void (*apply_pointwise)(const PointwiseRow& row);
   void (*scaled_cast)(const void* source, Format source_format, void* target, Format target_format,
                       int64_t count, float factor);
   Magnitude (*measure)(const void* data, Format format, int64_t count);
@@ -49,7 +53,13 @@ struct KernelTable {
   void (*masked_scale)(const void* source, const uint8_t* mask, void* target, Format format,
                        int64_t count, float scale);
 
+  void (*scan)(const Scan& problem);
+  const int64_t* (*scatter_add)(const Scatter& problem);
+  void (*sample_backward)(const SampledPoints& problem);
+
   void (*gelu)(const Gelu& problem);
+  void (*lstm_cell)(const LstmCell& problem, int64_t row);
+  void (*lstm_cell_backward)(const LstmCellGradients& problem, int64_t row);
   void (*attend)(const Attention& problem, const AttentionResults& results,
                  const AttentionBlock& block, float* (*scratch)(int64_t));
   void (*attention_output_dots)(const Attention& problem, const AttentionGradients& gradients,

@@ -3,7 +3,9 @@ import itertools
 import pytest
 import torch
 from torch import nn
+from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.mark.parametrize(
@@ -25,3 +27,10 @@ def test_a_16_bit_lstm_follows_float64(device, batch_first, bidirectional, bias)
     for ours, exact in zip(run(device), run("cpu", torch.float64), strict=True):
         assert (ours.dtype, ours.shape) == (torch.float16, exact.shape)
         assert (ours.cpu() - exact).abs().max() <= 6 * 2**-10 * exact.abs().max()
+
+
+def test_an_lstm_works_under_checkpointing(device):
+    layer, x = nn.LSTM(4, 6, device=device), torch.randn(5, 3, 4, device=device)
+    parameters = list(layer.parameters())
+    recomputed = checkpoint(layer, x, use_reentrant=False)[0]
+    assert_close(*(torch.autograd.grad(y.sum(), parameters) for y in (layer(x)[0], recomputed)))

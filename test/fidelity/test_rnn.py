@@ -67,3 +67,18 @@ def test_batch_sizes_must_be_on_the_cpu(device):
     sizes = torch.tensor([2, 1], device=device)
     with pytest.raises(RuntimeError, match="batch_sizes tensor should be on CPU"):
         torch.rnn_tanh(data, sizes, hidden, layer.all_weights[0], True, 1, 0, True, False)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_second_derivative_needs_cudnn_switched_off(device, kind):
+    layer = kind(4, 6, device=device)
+    x = torch.ones(5, 3, 4, device=device, requires_grad=True)
+
+    def penalty():
+        return torch.autograd.grad(layer(x)[0].sum(), x, create_graph=True)[0].square().sum()
+
+    first_order = penalty()
+    with pytest.raises(RuntimeError, match="Double backwards is not supported for CuDNN RNNs"):
+        torch.autograd.grad(first_order, layer.weight_hh_l0)
+    with torch.backends.cudnn.flags(enabled=False):
+        assert torch.autograd.grad(penalty(), layer.weight_hh_l0)[0].any()

@@ -41,7 +41,11 @@ def test_every_code_keeps_its_value_on_every_path(device, isa, format, rows):
     a = torch.randint(1, 5, (rows, k)).to(E4M3)
     # One code to a column, so that a NaN or an inf hides no other.
     codes, places = torch.arange(n).to(torch.uint8), torch.randperm(n) % k
-    b = torch.zeros(k, n, dtype=torch.uint8).index_put((places, torch.arange(n)), codes).view(format)
+    b = (
+        torch.zeros(k, n, dtype=torch.uint8)
+        .index_put((places, torch.arange(n)), codes)
+        .view(format)
+    )
     expected = a.float()[:, places] * codes.view(format).float()
     for layout in (b, b.T.contiguous().T):
         result = torch.ops.ampdev_fp8.mm(a.to(device), layout.to(device), 1, None, torch.float32)

@@ -7,17 +7,32 @@ pytestmark = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], i
 
 OPS = {
     "adaptive_avg_pool3d": lambda x: F.adaptive_avg_pool3d(x, 3),
+    "adaptive_avg_pool2d": lambda x: F.adaptive_avg_pool2d(x, 4),
+    "adaptive_max_pool3d": lambda x: F.adaptive_max_pool3d(x, 3, return_indices=True),
+    "addmv": lambda x: torch.addmv(x[0, 0, 0], x[0, 1], x[1, 0, 0], beta=0.5, alpha=3),
+    "all": lambda x: x.round().all(1),
+    "arange": lambda x: torch.arange(0, 9, 0.01, dtype=x.dtype, device=x.device),
     "argmax": lambda x: x.argmax(1),
     "binary_cross_entropy": lambda x: F.binary_cross_entropy(x, x.flip(0)),
+    "count_nonzero": lambda x: x.round().count_nonzero(1),
     "cummax": lambda x: x.cummax(1),
+    "erfc": torch.erfc,
     "erfinv": torch.erfinv,
+    "flip": lambda x: x.flip(1, 3),
+    "floor_divide": lambda x: x * 64 // x.flip(0),
     "fold": lambda x: F.fold(x.flatten(2), 7, 2),
+    "group_norm": lambda x: F.group_norm(x, 2),
     "huber_loss": lambda x: F.huber_loss(x, x.flip(0), delta=0.25),
     "logical_xor": lambda x: torch.logical_xor(x.round(), x),
     "logical_not_": lambda x: x.round().logical_not_(),
     "logit": torch.logit,
     "matrix_exp": torch.matrix_exp,
+    "median": lambda x: x.median(),
+    "mv": lambda x: x[0, 0].mv(x[1, 0, 0]),
+    "round": lambda x: x.round(decimals=1),
+    "short sums": lambda x: x.repeat(4, 1, 1, 1).sum(1),
     "square": torch.square,
+    "unique_consecutive": lambda x: x.round().unique_consecutive(return_counts=True),
     "var": lambda x: x.var(1),
 }
 
@@ -47,3 +62,9 @@ def test_max_pooling_keeps_the_layout_the_first_of_equals_and_nan(device, dtype,
     values, indices = F.max_pool2d(x.double(), 3, 2, 1, return_indices=True)
     expected = [values.to(dtype), indices]
     assert_close([t.cpu() for t in actual], expected, equal_nan=True, check_stride=True)
+
+
+@pytest.mark.parametrize("steps", [1024, 5001])
+def test_linspace_rounds_as_the_cpu_does(device, dtype, steps):
+    actual = torch.linspace(-0.3, 7, steps, dtype=dtype, device=device)
+    assert torch.equal(actual.cpu(), torch.linspace(-0.3, 7, steps, dtype=dtype))

@@ -162,13 +162,12 @@ void copy_box(const Source* source, Target* target, const Box& box) {
 }  // namespace
 
 void widen_box(const void* stored, Format format, float* wide, const Box& box) {
-  if (format == Format::fp16) return copy_box(static_cast<const Fp16*>(stored), wide, box);
-  copy_box(static_cast<const Bf16*>(stored), wide, box);
+  with_16_bit_type(format,
+                   [&]<typename T>() { copy_box(static_cast<const T*>(stored), wide, box); });
 }
 
 void narrow_box(const float* wide, void* stored, Format format, const Box& box) {
-  if (format == Format::fp16) return copy_box(wide, static_cast<Fp16*>(stored), box);
-  copy_box(wide, static_cast<Bf16*>(stored), box);
+  with_16_bit_type(format, [&]<typename T>() { copy_box(wide, static_cast<T*>(stored), box); });
 }
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

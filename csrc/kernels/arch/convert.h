@@ -34,18 +34,19 @@ inline HalfWords to_half_words(Words values) {
 }
 
 // Drops the low Bits bits, rounding to nearest even.
-template <int Bits>
-inline Words round_off(Words values) {
+template <int Bits, typename Unsigned>
+inline Unsigned round_off(Unsigned values) {
   constexpr uint32_t almost_half = (1U << (Bits - 1)) - 1;
   return (values + almost_half + ((values >> Bits) & 1)) >> Bits;
 }
+
+inline constexpr uint32_t bf16_nan = 0x7fc0;
 
 inline Floats from_bf16(HalfWords bits) { return Floats(zero_extend(bits) << 16); }
 
 inline HalfWords to_bf16(Floats values) {
   // Rounding could carry a NaN's payload into inf or zero.
-  constexpr uint32_t quiet_nan = 0x7fc0;
-  return to_half_words(values == values ? round_off<16>(Words(values)) : quiet_nan);
+  return to_half_words(values == values ? round_off<16>(Words(values)) : bf16_nan);
 }
 
 #if defined(AMPDEV_ISA_AVX512)

@@ -25,6 +25,13 @@ inline auto with_element_type(Format format, const Body& body) {
   return body.template operator()<float>();
 }
 
+// The same, for kernels that take only fp16 and bf16.
+template <typename Body>
+inline auto with_16_bit_type(Format format, const Body& body) {
+  return format == Format::fp16 ? body.template operator()<Fp16>()
+                                : body.template operator()<Bf16>();
+}
+
 // The same, for kernels that take the FP8 formats too.
 template <typename Body>
 inline auto with_element_type_or_fp8(Format format, const Body& body) {

@@ -4,15 +4,18 @@
 
 #include <cstdint>
 
-#include "kernels/add.h"
 #include "kernels/attention_block.h"
 #include "kernels/box.h"
 #include "kernels/format.h"
 #include "kernels/gathered_product.h"
 #include "kernels/gelu.h"
 #include "kernels/gemm_block.h"
+#include "kernels/lstm_cell.h"
+#include "kernels/pointwise.h"
 #include "kernels/random_tile.h"
 #include "kernels/scaled_values.h"
+#include "kernels/stepwise_sums.h"
+#include "kernels/transpose.h"
 #include "kernels/value_range.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
@@ -48,7 +51,9 @@ void narrow_box(const float* wide, void* stored, Format format, const Box& box);
 void cast(const void* source, Format source_format, void* target, Format target_format,
           int64_t count);
 
-void add(const ScaledSum& sum);
+void transpose_16_bits(const Transposition& problem);
+
+void apply_pointwise(const PointwiseRow& row);
 
 // These two take the FP8 formats as well.
 void scaled_cast(const void* source, Format source_format, void* target, Format target_format,
@@ -80,7 +85,14 @@ void draw_mask(const RandomTile& tile, uint32_t threshold, int64_t width, uint8_
 void masked_scale(const void* source, const uint8_t* mask, void* target, Format format,
                   int64_t count, float scale);
 
+void scan(const Scan& problem);
+const int64_t* scatter_add(const Scatter& problem);
+void sample_backward(const SampledPoints& problem);
+
 void gelu(const Gelu& problem);
+
+void lstm_cell(const LstmCell& problem, int64_t row);
+void lstm_cell_backward(const LstmCellGradients& problem, int64_t row);
 
 // `scratch` gives room for a number of floats, aligned to a cache line. The block has every key.
 void attend(const Attention& problem, const AttentionResults& results, const AttentionBlock& block,

@@ -11,13 +11,6 @@ namespace {
 using std::numbers::inv_sqrtpi_v;
 using std::numbers::sqrt2_v;
 
-constexpr uint32_t sign_bit = 1U << 31;
-
-Floats magnitude(Floats x) { return Floats(Words(x) & ~sign_bit); }
-Floats times_sign_of(Floats values, Floats x) {
-  return Floats(Words(values) ^ (Words(x) & sign_bit));
-}
-
 struct Gate {
   Floats value;
   Floats slope;
@@ -75,8 +68,8 @@ template <typename T, auto GateOf, bool IsBackward>
 
 template <auto GateOf, bool IsBackward>
 void apply_in_format(const Gelu& problem) {
-  if (problem.format == Format::fp16) return apply_gelu<Fp16, GateOf, IsBackward>(problem);
-  apply_gelu<Bf16, GateOf, IsBackward>(problem);
+  with_16_bit_type(problem.format,
+                   [&]<typename T>() { apply_gelu<T, GateOf, IsBackward>(problem); });
 }
 
 template <auto GateOf>

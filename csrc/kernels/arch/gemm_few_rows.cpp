@@ -57,7 +57,8 @@ template <int Count, bool kKeepsNan, typename T>
       continue;
     }
     int64_t first = 0;
-    for (; first + split_group <= runs.length; first += split_group) stage_group(first, split_group);
+    for (; first + split_group <= runs.length; first += split_group)
+      stage_group(first, split_group);
     if (first < runs.length) stage_group(first, runs.length - first);
   }
   return kKeepsNan || std::is_same_v<T, E5m2> || !watch.has_seen_one();
@@ -73,7 +74,8 @@ void for_each_stretch(const Runs<T> runs, int64_t neighbour, const Use& use) {
     alignas(cache_line_bytes) Fp16 staged[Count * stretch];
     for (int64_t first = 0; first < runs.length; first += stretch) {
       const Runs<T> part = {runs.data + first, runs.stride, std::min(stretch, runs.length - first)};
-      if (!stage<Count, false>(part, neighbour, staged)) stage<Count, true>(part, neighbour, staged);
+      if (!stage<Count, false>(part, neighbour, staged))
+        stage<Count, true>(part, neighbour, staged);
       use(Runs<Fp16>{staged, stretch, round_up(part.length, split_group)}, first);
     }
   }
@@ -95,7 +97,7 @@ void reorder_groups(float* values, int64_t count, bool undoes) {
 // Adds each row's products with each run to the lanes of `totals`.
 template <int Rows, int Columns, typename T>
 [[gnu::flatten]] inline void add_products(const float* a, int64_t a_stride, const Runs<T> b,
-                                                  Floats (&totals)[Rows][Columns]) {
+                                          Floats (&totals)[Rows][Columns]) {
   Floats dots[Rows][Columns];
   unroll<Rows * Columns>([&](int i) { dots[i / Columns][i % Columns] = Floats{}; });
   const auto step = [&](int64_t k, int64_t available) {
@@ -143,9 +145,8 @@ void multiply_along_k(const Slice<T>& slice) {
 
 // Adds the runs, each times its weight, to every row of sums.
 template <int Rows, int Steps, typename T>
-[[gnu::flatten]] inline void add_weighted_runs(const float (&a)[Rows][Steps],
-                                                       const Runs<T> b, float* sums,
-                                                       int64_t sums_stride) {
+[[gnu::flatten]] inline void add_weighted_runs(const float (&a)[Rows][Steps], const Runs<T> b,
+                                               float* sums, int64_t sums_stride) {
   Floats weights[Rows][Steps];
   unroll<Rows * Steps>(
       [&](int i) { weights[i / Steps][i % Steps] = broadcast(a[i / Steps][i % Steps]); });
@@ -171,7 +172,8 @@ template <int Rows, int Steps, typename T>
 [[gnu::flatten]] void add_weighted_rows(const Slice<T>& slice, int64_t first_k, int64_t spacing) {
   float a[Rows][Steps];
   unroll<Rows>([&](int row) {
-    unroll<Steps>([&](int k) { a[row][k] = slice.a[row * slice.a_stride + first_k + k * spacing]; });
+    unroll<Steps>(
+        [&](int k) { a[row][k] = slice.a[row * slice.a_stride + first_k + k * spacing]; });
   });
   const Runs<T> runs = {slice.b + first_k * slice.b_stride, spacing * slice.b_stride,
                         slice.columns};

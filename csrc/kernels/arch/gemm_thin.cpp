@@ -6,10 +6,10 @@
 
 #include "kernels/arch/elements.h"
 #include "kernels/arch/entry_points.h"
+#include "kernels/arch/fp8_as_fp16.h"
 #include "kernels/arch/gemm_output.h"
 #include "kernels/arch/gemm_pack.h"
 #include "kernels/arch/transpose.h"
-#include "kernels/arch/fp8_as_fp16.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
@@ -170,7 +170,8 @@ void add_thin_slice(const Gemm& block, const T* b, int64_t depth, const ThinScra
     const float* a = scratch.packed_a + k * tile_columns;
     for (int64_t row = 0; row < block.m; row += tile_columns) {
       const bool has_two_vectors = block.m - row > lanes;
-      const auto add_tile = has_two_vectors ? add_thin_tile<Shape, 2, T> : add_thin_tile<Shape, 1, T>;
+      const auto add_tile =
+          has_two_vectors ? add_thin_tile<Shape, 2, T> : add_thin_tile<Shape, 1, T>;
       for (int64_t column = 0; column < columns; column += tile_sums >> has_two_vectors) {
         add_tile(a, piece + column * Shape::column_stride, steps,
                  scratch.sums + (first_column + column) * scratch.sums_stride + row,

@@ -8,6 +8,13 @@
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
+inline constexpr uint32_t sign_bit = 1U << 31;
+
+inline Floats magnitude(Floats x) { return Floats(Words(x) & ~sign_bit); }
+inline Floats times_sign_of(Floats values, Floats x) {
+  return Floats(Words(values) ^ (Words(x) & sign_bit));
+}
+
 // Both give b if either is NaN, as x86's instructions do.
 inline Floats larger(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
