@@ -28,12 +28,18 @@ file(GLOB runtime_sources CONFIGURE_DEPENDS third_party/ampdrv/*.cpp csrc/runtim
 add_library(ampdev_runtime OBJECT ${runtime_sources})
 target_link_libraries(ampdev_runtime PRIVATE ampdev_options)
 
+# Every op crosses the bridge, so it is always one unit, whose parts the compiler can inline.
+file(GLOB bridge_sources CONFIGURE_DEPENDS csrc/bridge/*.cpp)
+add_library(ampdev_bridge OBJECT ${bridge_sources})
+target_link_libraries(ampdev_bridge PRIVATE ampdev_options)
+target_compile_options(ampdev_bridge PRIVATE -fno-plt -fvisibility-inlines-hidden)
+set_target_properties(ampdev_bridge PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 file(GLOB library_sources CONFIGURE_DEPENDS
-  csrc/*.cpp csrc/bridge/*.cpp csrc/host/*.cpp csrc/aten/*.cpp csrc/amp/*.cpp
-  csrc/numerics/*.cpp
+  csrc/*.cpp csrc/host/*.cpp csrc/aten/*.cpp csrc/amp/*.cpp csrc/numerics/*.cpp
   csrc/distributed/*.cpp)
 add_library(torch_ampdev SHARED ${library_sources})
-target_link_libraries(torch_ampdev PRIVATE ampdev_options ampdev_runtime)
+target_link_libraries(torch_ampdev PRIVATE ampdev_options ampdev_runtime ampdev_bridge)
 # Parsing these two is most of the time that a small file takes.
 target_precompile_headers(torch_ampdev PRIVATE <ATen/ATen.h> <torch/library.h>)
 target_link_options(torch_ampdev PRIVATE -fopenmp LINKER:-Bsymbolic-functions LINKER:--no-undefined)

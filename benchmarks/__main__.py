@@ -17,6 +17,7 @@ DEFAULT = [
     "mlp_step",
     "gpt_step",
     "resnet_step",
+    "models",
     "gemm",
     "matrix_vector",
     "casts",

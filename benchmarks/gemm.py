@@ -45,7 +45,7 @@ def main() -> bool:
             b = torch.randn(k, n) if layout[1] == "N" else torch.randn(n, k).T
             peers, operations = fp32_peers(a, b), 2 * math.prod((m, n, k))
             cases = peers | ours(a, b) | {"FMA peak": fma_peak.case(operations)}
-            seconds = timing.interleave(cases, rounds=5, warmups=0, pause=PAUSE)
+            seconds = timing.interleave(cases, rounds=12, warmups=0, pause=PAUSE)
             ratios.append(min(seconds[name] for name in peers) / seconds["fp16"])
             rates = [f"{1e-9 * operations / time:.0f}" for time in seconds.values()]
             share = f"{seconds['FMA peak'] / seconds['fp16']:.0%}"

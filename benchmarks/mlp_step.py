@@ -14,8 +14,9 @@ def _step(device: str, dtype: torch.dtype) -> timing.Case:
     first, second, third = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
     model = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), third).to(device)
     inputs, targets = torch.randn(2, BATCH, WIDTH).to(device)
-    return steps.sgd_step(
-        model, lambda: nn.functional.mse_loss(model(inputs), targets), dtype, lr=0.1
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    return steps.training_step(
+        optimizer, lambda: nn.functional.mse_loss(model(inputs), targets), dtype
     )
 
 

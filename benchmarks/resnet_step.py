@@ -17,8 +17,10 @@ def _step(layout: torch.memory_format, device: str, dtype: torch.dtype) -> timin
     model = resnet18().to(device, memory_format=layout)  # type: ignore[call-overload]
     images = torch.randn(BATCH, 3, PIXELS, PIXELS).to(device, memory_format=layout)
     labels = torch.randint(1000, (BATCH,)).to(device)
-    settings = {"lr": 1e-3, "momentum": 0.9, "scale": 1024}
-    return steps.sgd_step(model, lambda: F.cross_entropy(model(images), labels), dtype, **settings)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    return steps.training_step(
+        optimizer, lambda: F.cross_entropy(model(images), labels), dtype, scale=1024
+    )
 
 
 def main() -> bool:

@@ -39,6 +39,12 @@ def _convolution(images: Shape, weight: Shape) -> timing.Case:
     return run
 
 
+def _decoding(keys: int) -> timing.Case:
+    """One query for each of 16 heads, which share their keys."""
+    query, key = _ones((1, 16, 1, 128)), _ones((1, 1, keys, 128))
+    return partial(F.scaled_dot_product_attention, query, key, key, enable_gqa=True)
+
+
 # Each makes the work at a multiple of its size.
 WORK: dict[str, Callable[[int], timing.Case]] = {
     "GEMM, 1024 x 1024 x 1024": lambda times: _product(1024 * times, 1024, 1024),
@@ -47,6 +53,7 @@ WORK: dict[str, Callable[[int], timing.Case]] = {
     "convolution, 8 images": lambda times: _convolution((8 * times, 64, 32, 32), (64, 64, 3, 3)),
     "convolution, 1 image": lambda times: _convolution((1, 64, 96 * times, 96), (64, 64, 3, 3)),
     "depthwise convolution": lambda times: _convolution((8 * times, 128, 48, 48), (128, 1, 3, 3)),
+    "attention, decoding": lambda times: _decoding(32768 * times),
 }
 
 
@@ -82,7 +89,7 @@ def main() -> bool:
             scratch.append(_scratch(large))
             runs = {"one": (1, usual), "two": (2, usual), "large": (2, large)}
             cases = {key: partial(_on_threads, *run) for key, run in runs.items()}
-            one, two, tenfold = timing.interleave(cases, rounds=5, warmups=0).values()
+            one, two, tenfold = timing.interleave(cases, rounds=9, warmups=0).values()
             by_threads.append(one / two)
             by_size.append(10 * two / tenfold)
             times = [f"{1000 * time:.1f}" for time in (one, two, tenfold)]

@@ -12,14 +12,15 @@ from benchmarks import timing
 DEVICE = torch_ampdev.device_type
 
 
-def sgd_step(
-    model: nn.Module, loss_of: Callable[[], torch.Tensor], dtype: torch.dtype, **settings: float
+def training_step(
+    optimizer: torch.optim.Optimizer,
+    loss_of: Callable[[], torch.Tensor],
+    dtype: torch.dtype,
+    scale: float = 2.0**16,
 ) -> timing.Case:
     """Forward under autocast, backward and update, with the gradient scaler in fp16."""
-    device = next(model.parameters()).device.type
-    optimizer = torch.optim.SGD(model.parameters(), settings["lr"], settings.get("momentum", 0))
-    first_scale = settings.get("scale", 2.0**16)
-    scaler = torch.amp.GradScaler(device, first_scale, enabled=dtype == torch.float16)
+    device = optimizer.param_groups[0]["params"][0].device.type
+    scaler = torch.amp.GradScaler(device, scale, enabled=dtype == torch.float16)
 
     def step() -> None:
         with torch.autocast(device, dtype, enabled=dtype != torch.float32):
@@ -28,7 +29,7 @@ def sgd_step(
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-        if scaler.is_enabled() and scaler.get_scale() < first_scale:
+        if scaler.is_enabled() and scaler.get_scale() < scale:
             raise RuntimeError("The scaler skipped a step, which would flatter the timing.")
 
     return step

@@ -1,7 +1,6 @@
 """Ops on 4 x 4 tensors, where the bridge is most of the difference from the CPU."""
 
 import functools
-import statistics
 import timeit
 
 import torch
@@ -22,12 +21,26 @@ STATEMENTS = [
     "half + half",
     "half @ half",
     "torch.cat([a, b])",
+    "a.clone()",
+    "a.copy_(b)",
+    "a.zero_()",
+    "a.new_zeros(4)",
+    "a.view(16)",
+    "a > b",
+    "a.softmax(1)",
+    "a.max(1)",
+    "a[index]",
+    "torch.where(mask, a, b)",
+    "torch.addmm(a, a, b)",
+    "torch.layer_norm(half, [4])",
+    "scalar.item()",
 ]
 
 
 def _case(statement: str, device: str) -> timing.Case:
     a, b = torch.zeros(4, 4, device=device), torch.zeros(4, 4, device=device)
-    names = {"torch": torch, "a": a, "b": b, "half": a.half()}
+    names = {"torch": torch, "a": a, "b": b, "half": a.half(), "mask": a > b, "scalar": a.sum()}
+    names["index"] = torch.arange(2, device=device)
     return functools.partial(timeit.Timer(statement, globals=names).timeit, CALLS)
 
 
@@ -41,5 +54,4 @@ def main() -> bool:
         times = [f"{1e6 * seconds / CALLS:.2f}" for seconds in (stock, ours)]
         rows.append([f"`{statement}`", *times, f"{stock / ours:.2f}x"])
     timing.print_table(["op", *(f"{device}, us" for device in devices), "speed"], rows)
-    mean = statistics.geometric_mean(ratios)
-    return timing.headline("tiny ops, geometric mean", "the CPU", mean, TARGET)
+    return timing.headline("tiny ops, slowest", "the CPU", min(ratios), TARGET)

@@ -14,12 +14,15 @@ bool is_same(const c10::Storage& a, const c10::Storage& b) { return a.is_alias_o
 using Borrowing = c10::MaybeOwnedTraits<at::Tensor>;
 
 void copy_layout(const c10::TensorImpl& from, c10::TensorImpl& to) {
+  const auto are_equal = [](at::IntArrayRef a, at::IntArrayRef b) {
+    return std::ranges::equal(a, b, std::equal_to());  // A call to memcmp would take longer.
+  };
   const at::IntArrayRef sizes = from.sizes(), strides = from.strides();
-  bool is_same = to.dim() == from.dim() && to.storage_offset() == from.storage_offset();
-  for (size_t dim = 0; is_same && dim < sizes.size(); ++dim) {
-    is_same = to.sizes()[dim] == sizes[dim] && to.strides()[dim] == strides[dim];
+  const int64_t offset = from.storage_offset();
+  if (offset != to.storage_offset() || !are_equal(sizes, to.sizes()) ||
+      !are_equal(strides, to.strides())) {
+    to.set_sizes_and_strides(sizes, strides, offset);
   }
-  if (!is_same) to.set_sizes_and_strides(sizes, strides, from.storage_offset());
 }
 
 at::Tensor shaped_like(const at::Tensor& like, at::Tensor view) {
@@ -63,15 +66,14 @@ void check_is_dense(const at::Tensor& tensor) {
 }
 
 // A storage can be shrunk under its tensors, as FSDP does. The CPU's kernels would read past it.
-void check_is_in_storage(const at::Tensor& tensor) {
+void check_is_in_storage(const at::Tensor& tensor, const c10::Storage& storage) {
   if (tensor.numel() == 0) return;
   const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   int64_t last = tensor.storage_offset();
   for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
   const size_t needed = (last + 1) * tensor.itemsize();
-  TORCH_CHECK(tensor.storage().data() && needed <= tensor.storage().nbytes(), "A tensor of shape ",
-              tensor.sizes(), " needs ", needed,
-              " bytes, but its storage has been freed or shrunk. ",
+  TORCH_CHECK(storage.data() && needed <= storage.nbytes(), "A tensor of shape ", tensor.sizes(),
+              " needs ", needed, " bytes, but its storage has been freed or shrunk. ",
               "Resize the storage before using the tensor.");
 }
 
@@ -85,7 +87,7 @@ Aliases::Pair<T>* Aliases::Pairs<T>::find(T Pair<T>::* side, const T& wanted) {
   return nullptr;
 }
 
-Aliases::~Aliases() {
+[[gnu::flatten]] Aliases::~Aliases() {
   // In reverse, so that the next op's first argument gets this one's shell, and often its shape.
   for (Pair<at::Tensor>& pair : std::views::reverse(tensors_.items)) {
     Borrowing::destroyBorrow(pair.device);
@@ -94,7 +96,7 @@ Aliases::~Aliases() {
   for (Pair<c10::Storage>& pair : storages_.items) spares_.recycle(std::move(pair.host));
 }
 
-at::Tensor Aliases::to_host(const at::Tensor& tensor, bool is_written) {
+[[gnu::flatten]] at::Tensor Aliases::to_host(const at::Tensor& tensor, bool is_written) {
   if (!tensor.defined() || !runtime::is_ours(tensor.device())) return tensor;
   if (tensor.is_sparse()) return sparse_to_host(tensor, is_written);
   check_is_dense(tensor);
@@ -103,7 +105,7 @@ at::Tensor Aliases::to_host(const at::Tensor& tensor, bool is_written) {
     known->is_written |= is_written;
     return known->host;
   }
-  check_is_in_storage(tensor);
+  check_is_in_storage(tensor, storage);
   Pair<at::Tensor>& pair = tensors_.add(
       {{}, shaped_like(tensor, spares_.make_tensor(storage, tensor.dtype())), is_written});
   pair.device = Borrowing::createBorrow(tensor);
@@ -144,8 +146,10 @@ void Aliases::write_back() {
   for (auto& [device, host, is_written] : tensors_.items) {
     if (!is_written) continue;
     c10::TensorImpl& impl = *device.unsafeGetTensorImpl();
-    c10::Storage storage = device_storage(host, /*may_take=*/true);
-    if (!storage.is_alias_of(device.storage())) impl.set_storage_keep_dtype(std::move(storage));
+    const auto* known = storages_.find(&Pair<c10::Storage>::host, host.storage());
+    if (!known || !known->device.is_alias_of(device.storage())) {
+      impl.set_storage_keep_dtype(device_storage(host, /*may_take=*/true));
+    }
     copy_layout(*host.unsafeGetTensorImpl(), impl);
     if (device.is_conj() != host.is_conj()) impl._set_conj(host.is_conj());
   }

@@ -97,7 +97,8 @@ DeviceCheck::Rule DeviceCheck::rule_for(const c10::OperatorHandle& op,
              : Rule::same_device;
 }
 
-Call DeviceCheck::admit(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) const {
+[[gnu::flatten]] Call DeviceCheck::admit(const c10::OperatorHandle& op,
+                                         c10::ArrayRef<c10::IValue> arguments) const {
   Call call{op, find_device(arguments), {}, std::nullopt};
   for (size_t position = 0; position < arguments.size(); ++position) {
     const Rule rule = rules_[position];
@@ -118,7 +119,8 @@ Call DeviceCheck::admit(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue
   return call;
 }
 
-void DeviceCheck::reject(const Call& call, size_t position, c10::Device found) const {
+[[gnu::noinline]] void DeviceCheck::reject(const Call& call, size_t position,
+                                           c10::Device found) const {
   const bool is_indexing = std::ranges::find(rules_, Rule::or_cpu) != rules_.end();
   TORCH_CHECK(!is_indexing || (position != 0 && rules_[position] != Rule::or_cpu),
               "indices should be either on cpu or on the same device as the indexed tensor (",

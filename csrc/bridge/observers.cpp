@@ -1,11 +1,12 @@
 #include "bridge/observers.h"
 
-#include <map>
+#include <algorithm>
+#include <vector>
 
 namespace torch_ampdev::bridge {
 namespace {
 
-using Observers = std::multimap<int, Observer*>;
+using Observers = std::vector<std::pair<int, Observer*>>;  // By depth.
 
 Observers& observers() {
   static auto* const all = new Observers;
@@ -22,8 +23,14 @@ void run_from(Observers::const_iterator next, const Call& call, Stack& stack,
 }  // namespace
 
 bool add_observer(Observer* observer, int depth) {
-  observers().emplace(depth, observer);
+  observers().emplace_back(depth, observer);
+  std::ranges::stable_sort(observers(), {}, &Observers::value_type::first);
   return true;
+}
+
+bool has_active_observer() {
+  return std::ranges::any_of(observers(),
+                             [](const auto& entry) { return entry.second->is_active(); });
 }
 
 void run_observed(const Call& call, Stack& stack, c10::function_ref<void()> run) {

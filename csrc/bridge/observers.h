@@ -23,6 +23,8 @@ class Observer {
 // An observer of lower depth wraps those of higher depth, and sees what they leave.
 bool add_observer(Observer* observer, int depth);
 
+bool has_active_observer();
+
 void run_observed(const Call& call, Stack& stack, c10::function_ref<void()> run);
 
 }  // namespace torch_ampdev::bridge

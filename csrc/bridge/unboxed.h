@@ -2,11 +2,64 @@
 
 #include <torch/library.h>
 
+#include <array>
+
+#include "bridge/bridge.h"
+
 namespace torch_ampdev::bridge {
 
 // The kernel that takes an op across the bridge. For the commonest signatures it has an unboxed
 // entry too, which borrows its tensors. The dispatcher's boxing would add a reference to each, and
 // for a tensor that only Python holds, that takes the GIL twice.
 torch::CppFunction make_bridged_kernel(const c10::OperatorHandle& op, at::Layout layout);
+
+template <size_t kCount>
+class BorrowedArguments {
+ public:
+  template <typename... Arguments>
+  explicit BorrowedArguments(const Arguments&... arguments) : values{borrow(arguments)...} {}
+  BorrowedArguments(const BorrowedArguments&) = delete;
+
+  ~BorrowedArguments() {
+    for (c10::IValue& value : values) {
+      if (value.isTensor()) Traits::destroyBorrow(value.toTensor());
+    }
+  }
+
+  std::array<c10::IValue, kCount> values;
+
+ private:
+  using Traits = c10::MaybeOwnedTraits<at::Tensor>;
+
+  static c10::IValue borrow(const at::Tensor& tensor) { return Traits::createBorrow(tensor); }
+  static c10::IValue borrow(const at::Scalar& number) { return number; }
+  static c10::IValue borrow(bool flag) { return flag; }
+  static c10::IValue borrow(int64_t number) { return number; }
+  static c10::IValue borrow(const at::ITensorListRef& list) { return list; }
+};
+
+// Crosses the bridge with an op's own C++ arguments.
+template <typename Signature>
+class UnboxedOp;
+
+template <typename Result, typename... Arguments>
+class UnboxedOp<Result(Arguments...)> {
+ public:
+  explicit UnboxedOp(const c10::OperatorHandle& op) : op_(op), bridged_(op) {}
+
+  Result operator()(Arguments... arguments) const {
+    Stack results =
+        bridged_.cross(op_, BorrowedArguments<sizeof...(Arguments)>(arguments...).values);
+    if constexpr (std::is_reference_v<Result>) {
+      return std::get<at::Tensor&>(std::tuple<Arguments...>(arguments...));
+    } else {
+      return std::move(results[0]).template to<Result>();
+    }
+  }
+
+ private:
+  c10::OperatorHandle op_;
+  BridgedOp bridged_;
+};
 
 }  // namespace torch_ampdev::bridge

@@ -37,17 +37,6 @@ Tensor biased_gates(const Tensor& gates, const OptionalTensor& bias, const Tenso
                         : widened(gates).clone();
 }
 
-// Gives the kernels contiguous values, and keeps any copy alive.
-class ContiguousValues {
- public:
-  const void* operator()(const OptionalTensor& tensor) {
-    return is_given(tensor) ? kept_.emplace_back(tensor->contiguous()).const_data_ptr() : nullptr;
-  }
-
- private:
-  c10::SmallVector<Tensor, 5> kept_;
-};
-
 // `count` views of equal width. Unlike chunk(), this gives them all when the width is 0.
 std::vector<Tensor> split_gates(const Tensor& gates, int64_t count) {
   return gates.unflatten(1, {count, gates.size(1) / count}).unbind(1);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "kernels/attention_block.h"
+#include "kernels/attention_split_keys.h"
 #include "kernels/scratch.h"
 #include "kernels/table.h"
 #include "kernels/tasks.h"
@@ -68,6 +69,7 @@ bool suits_one_pass(const Attention& problem, int64_t threads) {
 }  // namespace
 
 void attend(const Attention& problem, const AttentionResults& results) {
+  if (suits_split_keys(problem, results)) return attend_with_split_keys(problem, results);
   const KernelTable& kernels = active_kernels();
   const int64_t threads = attention_threads(problem);
   for_each_head_block(problem, choose_block_rows(problem, threads), problem.keys, threads,

@@ -61,6 +61,7 @@ struct LogSums {
 struct AttentionResults {
   OutputHeads output;
   LogSums<float*> log_sums = {};  // Optional.
+  float masked_log_sum = 0;       // For a query whose scores are all -inf, which gets zeros.
 };
 
 struct AttentionGradients {
@@ -73,8 +74,8 @@ struct AttentionGradients {
   OutputHeads of_mask = {};  // Optional. What causality hides may be left unwritten.
 };
 
-// Both sum in fp32 and round once, and their bits do not depend on the number of threads. A query
-// whose scores are all -inf gets zeros, and a log sum of 0. Each thread's scratch is bounded.
+// Both sum in fp32 and round once, and their bits do not depend on the number of threads. Each
+// thread's scratch is bounded.
 void attend(const Attention& problem, const AttentionResults& results);
 void attend_backward(const Attention& problem, const AttentionGradients& gradients);
 

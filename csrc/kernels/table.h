@@ -11,6 +11,7 @@
 #include "kernels/lstm_cell.h"
 #include "kernels/pointwise.h"
 #include "kernels/random_tile.h"
+#include "kernels/row_norm.h"
 #include "kernels/scaled_values.h"
 #include "kernels/stepwise_sums.h"
 #include "kernels/transpose.h"
@@ -58,6 +59,9 @@ struct KernelTable {
   void (*sample_backward)(const SampledPoints& problem);
 
   void (*gelu)(const Gelu& problem);
+  void (*normalize_row)(const RowNorm& problem, const RowNormOutput& output, int64_t row);
+  void (*normalize_row_backward)(const RowNorm& problem, const RowNormGradients& gradients,
+                                 int64_t row);
   void (*lstm_cell)(const LstmCell& problem, int64_t row);
   void (*lstm_cell_backward)(const LstmCellGradients& problem, int64_t row);
   void (*attend)(const Attention& problem, const AttentionResults& results,

@@ -72,6 +72,21 @@ def test_random_shapes_match_float64(device, isa, dtype):
         check(device, *tensors, is_causal=choose([False, True]), scale=choose([None, 0.1, -0.2]))
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize(("queries", "heads"), [(1, (1, 1)), (2, (6, 2))])
+def test_decoding_over_many_keys(device, isa, dtype, queries, heads):
+    tensors = inputs(queries, 3301, dtype, heads=heads)
+    check(device, *tensors)
+    # Whole ranges of keys are hidden, and for the last query all of them.
+    is_seen = torch.rand(2, 1, queries, 3301) < 0.5
+    is_seen[0, ..., :2500] = is_seen[1, :, -1] = False
+    check(device, *tensors, is_seen)
+    with thread_count(1):
+        alone = F.scaled_dot_product_attention(*(t.to(device) for t in tensors), enable_gqa=True)
+    with thread_count(3):
+        assert torch.equal(check(device, *tensors)[0], alone)
+
+
 @pytest.mark.parametrize("width", [16, 48, 64, 144])
 @pytest.mark.parametrize("heads", [(2, 2), (3, 1), (8, 2)], ids=str)
 def test_decoding_one_token(device, isa, heads, width):

@@ -75,6 +75,7 @@ class Forward {
       const float log_total = std::log(total);
       log_sums[index] = largest + log_total;
       if (remainders != nullptr) remainders[index] = (largest - log_sums[index]) + log_total;
+      if (is_masked) log_sums[index] = results.masked_log_sum;
     });
   }
 

@@ -13,6 +13,7 @@
 #include "kernels/lstm_cell.h"
 #include "kernels/pointwise.h"
 #include "kernels/random_tile.h"
+#include "kernels/row_norm.h"
 #include "kernels/scaled_values.h"
 #include "kernels/stepwise_sums.h"
 #include "kernels/transpose.h"
@@ -90,6 +91,9 @@ const int64_t* scatter_add(const Scatter& problem);
 void sample_backward(const SampledPoints& problem);
 
 void gelu(const Gelu& problem);
+
+void normalize_row(const RowNorm& problem, const RowNormOutput& output, int64_t row);
+void normalize_row_backward(const RowNorm& problem, const RowNormGradients& gradients, int64_t row);
 
 void lstm_cell(const LstmCell& problem, int64_t row);
 void lstm_cell_backward(const LstmCellGradients& problem, int64_t row);

@@ -21,7 +21,7 @@ inline float widen_one(T value) {
   if constexpr (std::is_same_v<T, Bf16>) {
     return std::bit_cast<float>(static_cast<uint32_t>(value) << 16);
   } else {
-#if defined(__F16C__)
+#if defined(AMPDEV_ISA_AVX512) || defined(AMPDEV_ISA_AVX2)
     return _cvtsh_ss(static_cast<uint16_t>(value));
 #else
     return from_fp16(HalfWords{static_cast<uint16_t>(value)})[0];
@@ -34,7 +34,7 @@ inline T narrow_one(float value) {
   if constexpr (std::is_same_v<T, Bf16>) {
     return T(value == value ? round_off<16>(std::bit_cast<uint32_t>(value)) : bf16_nan);
   } else {
-#if defined(__F16C__)
+#if defined(AMPDEV_ISA_AVX512) || defined(AMPDEV_ISA_AVX2)
     return T(_mm_extract_epi16(_mm_cvtps_ph(_mm_set1_ps(value), _MM_FROUND_TO_NEAREST_INT), 0));
 #else
     return T(to_fp16(broadcast(value))[0]);
