@@ -10,7 +10,13 @@ from benchmarks import timing
 
 TARGET = 0.8
 COUNT = 1 << 25
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+}
 
 
 def main() -> bool:
@@ -22,7 +28,7 @@ def main() -> bool:
     def speed(name: str, case: timing.Case, source: torch.Tensor, target: torch.Tensor) -> float:
         moved = source.nbytes + target.nbytes
         copy = partial(there[: moved // 2].copy_, here[: moved // 2])
-        ours, stock = timing.interleave({name: case, "copy": copy}).values()
+        ours, stock = timing.interleave({name: case, "copy": copy}, rounds=25).values()
         rates = [f"{1e-9 * moved / time:.0f}" for time in (ours, stock)]
         rows.append([name, *rates, f"{stock / ours:.2f}x"])
         return stock / ours
@@ -37,11 +43,11 @@ def main() -> bool:
     unscales = [
         speed(f"unscale {name}", partial(unscale, [tensor], found, factor), tensor, tensor)
         for name, tensor in tensors.items()
-        if name != "bf16"  # CUDA refuses it.
+        if name in ("fp32", "fp16")  # CUDA refuses the others.
     ]
     timing.print_table(["", "GB/s", "copy, GB/s", "speed"], rows)
     verdicts = [
-        timing.headline("16-bit casts, slowest", "a copy", min(casts), TARGET),
+        timing.headline("casts, slowest", "a copy", min(casts), TARGET),
         timing.headline("unscale, slowest", "a copy", min(unscales), TARGET),
     ]
     return all(verdicts)

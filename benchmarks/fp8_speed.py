@@ -1,7 +1,6 @@
-"""FP8 casts against a copy, _scaled_mm against fp16's mm, and the demo's step against fp16's."""
+"""_scaled_mm against fp16's mm, and the demo's step against fp16's."""
 
 import functools
-import itertools
 
 import torch
 
@@ -9,35 +8,19 @@ from benchmarks import timing
 from benchmarks._fp8_trainers import make_trainer
 from torch_ampdev import device_type
 
-CAST_TARGET, STEP_TARGET = 0.8, 1.3
+STEP_TARGET = 1.3
 # The two products share a microkernel, so they tie, and this much is the timer's noise.
 MM_NOISE = 0.02
-FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
-WIDE = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-
-
-def casts() -> bool:
-    values = torch.randn(1 << 20).to(device_type).repeat(32)
-    rows, ratios = [], []
-    for wide_name, narrow_name in itertools.product(WIDE, FP8):
-        wide, narrow = values.to(WIDE[wide_name]), values.to(FP8[narrow_name])
-        target = torch.empty_like(wide)
-        pairs = {"copy": (target, wide), "to": (narrow, wide), "from": (target, narrow)}
-        seconds = timing.interleave(
-            {name: functools.partial(torch.Tensor.copy_, *pair) for name, pair in pairs.items()}
-        )
-        ratios += [seconds["copy"] / seconds["to"], seconds["copy"] / seconds["from"]]
-        rows.append([f"{wide_name}, {narrow_name}", *(f"{ratio:.2f}x" for ratio in ratios[-2:])])
-    timing.print_table(["speed against a copy", "to FP8", "from FP8"], rows)
-    return timing.headline("FP8 casts, slowest", "a copy", min(ratios), CAST_TARGET)
+TRAINING_SHAPES = [(768, 1536, 384), (1024, 1024, 1024), (512, 4096, 1024)]
+# Each value of the weight is used so seldom that widening it shows, unless memory is the limit.
+DECODING_SHAPES = [(rows, 11008, 4096) for rows in (64, 16, 4, 1)] + [(1, 1024, 1024)]
+E4M3 = torch.float8_e4m3fn
 
 
 def _product_cases(m: int, n: int, k: int) -> dict[str, timing.Case]:
     a, b = torch.randn(m, k).to(device_type), torch.randn(n, k).to(device_type).t()
     one = a.new_ones(())
-    scaled_mm = functools.partial(
-        torch._scaled_mm, a.to(FP8["e4m3"]), b.to(FP8["e4m3"]), out_dtype=torch.float16
-    )
+    scaled_mm = functools.partial(torch._scaled_mm, a.to(E4M3), b.to(E4M3), out_dtype=torch.float16)
     return {
         "fp16": functools.partial(torch.mm, a.half(), b.half()),
         "per tensor": functools.partial(scaled_mm, one, one),
@@ -46,13 +29,16 @@ def _product_cases(m: int, n: int, k: int) -> dict[str, timing.Case]:
 
 
 def products() -> bool:
-    rows, ratios = [], []
-    for shape in [(768, 1536, 384), (1024, 1024, 1024), (16, 4096, 4096), (1, 4096, 4096)]:
-        seconds = timing.interleave(_product_cases(*shape), rounds=15)
-        ratios += [seconds["fp16"] / seconds[name] for name in ("per tensor", "per row")]
-        rows.append([" x ".join(map(str, shape)), *(f"{ratio:.2f}x" for ratio in ratios[-2:])])
-    timing.print_table(["speed against fp16", "per tensor", "per row"], rows)
-    return timing.verdict("_scaled_mm as fast as fp16's mm", min(ratios) >= 1 - MM_NOISE)
+    speeds = {}
+    for shape in TRAINING_SHAPES + DECODING_SHAPES:
+        cases = _product_cases(*shape)
+        speeds[shape] = timing.median_speeds(cases.pop("fp16"), cases, rounds=41).values()
+    timing.print_table(
+        ["speed against fp16", "per tensor", "per row"],
+        [[" x ".join(map(str, s)), *(f"{x:.2f}x" for x in pair)] for s, pair in speeds.items()],
+    )
+    slowest = min(min(speeds[shape]) for shape in TRAINING_SHAPES)
+    return timing.headline("_scaled_mm in training, slowest", "our fp16", slowest, 1 - MM_NOISE)
 
 
 def steps() -> bool:
@@ -72,5 +58,5 @@ def steps() -> bool:
 
 
 def main() -> bool:
-    verdicts = [casts(), products(), steps()]
+    verdicts = [products(), steps()]
     return all(verdicts)

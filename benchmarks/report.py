@@ -73,15 +73,18 @@ def _fill(page: str, name: str, content: str) -> str:
 
 def record(results: Mapping[str, Result], order: Sequence[str], docs: Path = ROOT / "docs") -> None:
     """Benchmarks that did not run keep their figures, which `speed.json` holds for the chart."""
-    store, manual = docs / "speed.json", docs / "performance.md"
+    store = docs / "speed.json"
     kept = json.loads(store.read_text()) if store.exists() else {}
     kept |= {name: [h._asdict() for h in result.headlines] for name, result in results.items()}
     kept = {name: kept[name] for name in order if kept.get(name)}
     headlines = [Headline(**row) for rows in kept.values() for row in rows]
 
-    page = _fill(manual.read_text(), "targets", summarize(headlines, docs / "speed.png"))
-    page = _fill(page, "machine", f"{timing.machine()}.\n")
-    for name, result in results.items():
-        page = _fill(page, name, _tables_in(result.output))
-    manual.write_text(page)
+    regions = {name: _tables_in(result.output) for name, result in results.items()}
+    regions["targets"] = summarize(headlines, docs / "speed.png")
+    regions["machine"] = f"{timing.machine()}.\n"
+    for manual in docs.glob("*.md"):
+        page = manual.read_text()
+        for name, content in regions.items():
+            page = _fill(page, name, content)
+        manual.write_text(page)
     store.write_text(json.dumps(kept, indent=1) + "\n")

@@ -1,8 +1,10 @@
 """Timing and reporting that every benchmark shares."""
 
 import contextlib
+import operator
 import platform
 import re
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -39,16 +41,28 @@ def once(case: Case, pause: float = 0) -> float:
     return time.perf_counter() - start
 
 
+def _take_turns(cases: Mapping[str, Case], rounds: int, pause: float = 0) -> dict[str, list[float]]:
+    """The cases take turns, so that a slow spell of the machine falls on all of them."""
+    times = [[once(case, pause) for case in cases.values()] for _ in range(rounds)]
+    return dict(zip(cases, map(list, zip(*times, strict=True)), strict=True))
+
+
 def interleave(
     cases: Mapping[str, Case], rounds: int = 7, warmups: int = 1, pause: float = 0
 ) -> dict[str, float]:
-    """Each case's best time in seconds.
+    """Each case's best time in seconds. Noise only adds time, so that is steadier than the mean."""
+    times = _take_turns(cases, warmups + rounds, pause)
+    return {name: min(seconds[warmups:]) for name, seconds in times.items()}
 
-    The cases take turns, so that a slow spell of the machine falls on all of them. Such noise only
-    ever adds time, which makes the best time steadier than the mean.
+
+def median_speeds(peer: Case, cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
+    """Each case's speed against the peer in the same round, as the median over the rounds.
+
+    Between near equals, one lucky round would decide a comparison of best times.
     """
-    times = [[once(case, pause) for case in cases.values()] for _ in range(warmups + rounds)]
-    return dict(zip(cases, map(min, zip(*times[warmups:], strict=True)), strict=True))
+    peers, *times = _take_turns({"": peer, **cases}, rounds).values()
+    ratios = (map(operator.truediv, peers, seconds) for seconds in times)
+    return dict(zip(cases, map(statistics.median, ratios), strict=True))
 
 
 def within(case: Case, seconds: float) -> float:

@@ -4,6 +4,9 @@ cmake_path(SET kernels_dir NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../csrc/kernels"
 file(GLOB kernel_sources CONFIGURE_DEPENDS "${kernels_dir}/*.cpp")
 file(GLOB arch_sources CONFIGURE_DEPENDS "${kernels_dir}/arch/*.cpp")
 
+# A target's own options would lose to the -O2 that it inherits.
+set_source_files_properties(${arch_sources} PROPERTIES COMPILE_OPTIONS -O3)
+
 # A library of its own keeps the kernels clear of the main target's precompiled header.
 add_library(ampdev_kernels OBJECT ${kernel_sources})
 target_link_libraries(ampdev_kernels PRIVATE ampdev_options)
@@ -17,7 +20,7 @@ function(ampdev_add_instruction_set isa)
   target_link_libraries(${target} PRIVATE ampdev_options)
   target_compile_definitions(${target} PRIVATE AMPDEV_ISA=${isa} AMPDEV_ISA_${upper_isa})
   # Without contraction, a value's rounding cannot depend on which copy of a loop computed it.
-  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-lto -fvisibility=hidden)
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-lto -fvisibility=hidden)
   # On aarch64, GCC's first scheduling pass hoists loads until the microkernel spills its sums.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> ${ARGN})
 

@@ -49,5 +49,8 @@ def _alias_package(name: str, alias: str) -> None:
 def _join_device_type_tests() -> None:
     """torch's test generator lists the devices at its import, which may have come before ours."""
     tests = sys.modules.get("torch.testing._internal.common_device_type")
-    if tests is not None and tests.PrivateUse1TestBase not in tests.device_type_test_bases:
-        tests.device_type_test_bases.append(tests.PrivateUse1TestBase)
+    if tests is None:
+        return
+    base = tests.CUDATestBase if device_type == "cuda" else tests.PrivateUse1TestBase
+    if base not in tests.device_type_test_bases:
+        tests.device_type_test_bases.append(base)

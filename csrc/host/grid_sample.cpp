@@ -148,7 +148,7 @@ class Taps {
 
  private:
   static constexpr int64_t kAxes = SampledPoints::max_axes, kPoints = SampledPoints::max_points;
-  static constexpr int64_t kMaxTaps = 16;
+  static constexpr int64_t kMaxTaps = SampledPoints::max_taps;
 
   const Sampling& sampling_;
   int64_t axes_;

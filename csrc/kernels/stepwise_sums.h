@@ -51,6 +51,7 @@ const int64_t* scatter_add(const Scatter& problem);
 struct SampledPoints {
   static constexpr int64_t max_points = 16;
   static constexpr int64_t max_axes = 3;
+  static constexpr int64_t max_taps = 16;
 
   Format format;
   int64_t points;

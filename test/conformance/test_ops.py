@@ -5,7 +5,7 @@ import torch
 from conformance.comparison import assert_matches, assert_matches_cpu, gradients, moved, tensors_in
 from conformance.databases import DTYPES, onlyCPU, op_db, samples_of
 from conformance.expected_failures import case
-from conformance.references import REFERENCES
+from conformance.references import NARROW_REFERENCES, REFERENCES
 from torch.utils._pytree import tree_map_only
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -50,6 +50,8 @@ def evaluate(device, op, sample, *, widen=False):
     args, kwargs = arguments_on(device, op, sample, widen=widen)
     if op.name in REFERENCES:
         result = (REFERENCES[op.name] if device == "cpu" else op)(*args, **kwargs)[:2]
+    elif op.name in NARROW_REFERENCES and device == "cpu" and not widen:
+        result = NARROW_REFERENCES[op.name](*args, **kwargs)
     else:
         result = op(*args, **kwargs)
     if device == "cpu" and op.name.endswith(("native_batch_norm", "legit")) and not args[-3]:

@@ -137,3 +137,14 @@ def test_run_tests_runs_torchs_device_variants_in_either_import_order(device, im
     assert "Ran 4 tests" in result.stderr
     assert "FAILED (failures=1)" in result.stderr
     assert result.returncode == 1
+
+
+@pytest.mark.slow
+def test_cuda_mode_adds_only_cudas_variants_when_it_is_imported_late():
+    script = f"""
+        {IMPORTS[0]}, os
+        os.environ["AMPDEV_AS_CUDA"] = "1"
+        {IMPORTS[1]}
+        print(*(base.device_type for base in generic.device_type_test_bases))
+    """
+    assert run_python(script, AMPDEV_AS_CUDA="").stdout.split() == ["cpu", "cuda"]

@@ -39,17 +39,11 @@ template <typename T, int Axes>
     const T* const image = static_cast<const T*>(problem.image) + offset;
     const Floats gradients =
         load_up_to(upstream + channel * problem.upstream_channel_stride, points);
+    float shares[SampledPoints::max_taps][lanes];
     for (int64_t tap = 0; tap < problem.taps; ++tap) {
       const int64_t at = tap * SampledPoints::max_points + first;
       const int64_t* const places = problem.places + at;
-      if (problem.image_gradient != nullptr) {
-        T* const image_gradient = static_cast<T*>(problem.image_gradient) + offset;
-        float shares[lanes];
-        store(shares, rounded<T>(load(problem.weights + at) * gradients));
-        for (int lane = 0; lane < points; ++lane) {
-          if (places[lane] >= 0) add_and_round(image_gradient[places[lane]], shares[lane]);
-        }
-      }
+      store(shares[tap], rounded<T>(load(problem.weights + at) * gradients));
       HalfWords bits = {};
       SignedWords is_inside = {};
       unroll<lanes>([&](int lane) {
@@ -61,6 +55,14 @@ template <typename T, int Axes>
         const Floats sum = rounded<T>(sums[axis] + rounded<T>(change * gradients));
         sums[axis] = is_inside ? sum : sums[axis];
       });
+    }
+    if (problem.image_gradient == nullptr) continue;
+    T* const image_gradient = static_cast<T*>(problem.image_gradient) + offset;
+    for (int lane = 0; lane < points; ++lane) {
+      for (int64_t tap = 0; tap < problem.taps; ++tap) {
+        const int64_t place = problem.places[tap * SampledPoints::max_points + first + lane];
+        if (place >= 0) add_and_round(image_gradient[place], shares[tap][lane]);
+      }
     }
   }
   unroll<Axes>([&](int axis) { store(problem.point_gradients[axis] + first, sums[axis]); });

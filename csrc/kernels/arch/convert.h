@@ -36,7 +36,7 @@ inline HalfWords to_half_words(Words values) {
 // Drops the low Bits bits, rounding to nearest even.
 template <int Bits, typename Unsigned>
 inline Unsigned round_off(Unsigned values) {
-  constexpr uint32_t almost_half = (1U << (Bits - 1)) - 1;
+  constexpr uint16_t almost_half = (1U << (Bits - 1)) - 1;
   return (values + almost_half + ((values >> Bits) & 1)) >> Bits;
 }
 

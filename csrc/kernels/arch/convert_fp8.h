@@ -9,6 +9,22 @@ namespace torch_ampdev::kernels::AMPDEV_ISA {
 
 using Bytes = uint8_t __attribute__((vector_size(lanes)));
 
+// A full register of FP8 values, and as many as fill one in 16 bits.
+using Codes = uint8_t __attribute__((vector_size(2 * pair_lanes)));
+using HalfOfCodes = int8_t __attribute__((vector_size(pair_lanes)));
+
+inline Shorts load_sign_extended(const void* source) {
+  HalfOfCodes codes;
+  std::memcpy(&codes, source, sizeof(codes));
+#if defined(AMPDEV_ISA_AVX512)
+  return Shorts(_mm512_cvtepi8_epi16(__m256i(codes)));
+#elif defined(AMPDEV_ISA_AVX2)
+  return Shorts(_mm256_cvtepi8_epi16(__m128i(codes)));
+#else
+  return __builtin_convertvector(codes, Shorts);
+#endif
+}
+
 inline HalfWords sign_extend(Bytes bytes) {
 #if defined(AMPDEV_ISA_AVX512)
   return HalfWords(_mm256_cvtepi8_epi16(__m128i(bytes)));

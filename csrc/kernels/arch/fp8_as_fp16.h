@@ -1,7 +1,8 @@
 #pragma once
 
-// For loops whose speed is that of widening. FP8 becomes fp16 in a full register, which is two
-// vectors' worth, and e4m3 leaves its factor of 256 to be applied once, to the sums.
+// For loops whose speed is that of widening. FP8 becomes fp16 a full register at a time, in a small
+// buffer, since fp16 is widened faster from memory than from a register. e4m3 leaves its factor of
+// 256 to be applied once, to the sums.
 
 #include <algorithm>
 #include <array>
@@ -10,30 +11,28 @@
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
-using VectorPair = std::array<Floats, 2>;
-inline constexpr int pair_lanes = 2 * lanes;
-
-// What the loaded values must be multiplied by.
+// What the converted values must be multiplied by.
 template <typename T>
 inline constexpr float missing_scale = std::is_same_v<T, E4m3> ? e4m3_over_fp16 : 1;
 
+// May write the rest of the last register.
 template <typename T>
-inline UnsignedShorts load_as_fp16(const T* source) {
-  int8_t codes __attribute__((vector_size(pair_lanes)));
-  std::memcpy(&codes, source, sizeof(codes));
-#if defined(AMPDEV_ISA_AVX512)
-  const auto extended = UnsignedShorts(_mm512_cvtepi8_epi16(__m256i(codes)));
-#elif defined(AMPDEV_ISA_AVX2)
-  const auto extended = UnsignedShorts(_mm256_cvtepi8_epi16(__m128i(codes)));
-#else
-  const auto extended = __builtin_convertvector(codes, UnsignedShorts);
-#endif
-  return std::is_same_v<T, E4m3> ? e4m3_as_fp16(extended) : extended << 8;
+inline void copy_as_fp16(const T* source, int64_t count, Fp16* target) {
+  const auto copy_register = [&](const T* codes, int64_t index) {
+    const auto extended = UnsignedShorts(load_sign_extended(codes));
+    const UnsignedShorts bits = std::is_same_v<T, E4m3> ? e4m3_as_fp16(extended) : extended << 8;
+    std::memcpy(target + index, &bits, sizeof(bits));
+  };
+  const int64_t whole = count / pair_lanes * pair_lanes;
+  for (int64_t i = 0; i < whole; i += pair_lanes) copy_register(source + i, i);
+  if (whole == count) return;
+  T rest[pair_lanes] = {};
+  std::copy_n(source + whole, count % pair_lanes, rest);
+  copy_register(rest, whole);
 }
 
 // Without a shuffle, a register of codes comes out as its even values and then its odd ones.
-inline constexpr int split_group = 2 * pair_lanes;
-using Codes = uint8_t __attribute__((vector_size(split_group)));
+inline constexpr int split_group = sizeof(Codes);
 
 // Where each value of a group ends up.
 constexpr int split_place(int index) { return index / 2 + index % 2 * pair_lanes; }
@@ -72,37 +71,7 @@ class NanWatch {
   Codes largest_ = {};
 };
 
-template <int Half>
-inline HalfWords half_of(UnsignedShorts values) {
-#if defined(AMPDEV_ISA_AVX512)
-  return HalfWords(_mm512_maskz_extracti64x4_epi64(0xf, __m512i(values), Half));
-#elif defined(AMPDEV_ISA_AVX2)
-  return HalfWords(_mm256_extracti128_si256(__m256i(values), Half));
-#else
-  return std::bit_cast<std::array<HalfWords, 2>>(values)[Half];
-#endif
-}
-
-template <typename T>
-inline VectorPair load_pair(const T* source) {
-  if constexpr (sizeof(T) == 1) {
-    const UnsignedShorts bits = load_as_fp16(source);
-    return {from_fp16(half_of<0>(bits)), from_fp16(half_of<1>(bits))};
-  } else {
-    return {load(source), load(source + lanes)};
-  }
-}
-
-// Lanes past the `available` values are zero.
-template <typename T>
-inline VectorPair load_pair_up_to(const T* source, int64_t available) {
-  if (available >= pair_lanes) return load_pair(source);
-  constexpr float factor = 1 / missing_scale<T>;
-  return {load_up_to(source, available) * factor,
-          load_up_to(source + lanes, available - lanes) * factor};
-}
-
-// For sums of products with the values loaded here. `count` is a whole number of vectors.
+// For sums of products with the values converted here. `count` is a whole number of vectors.
 template <typename T>
 inline void restore_scale(float* sums, int64_t count) {
   if (missing_scale<T> == 1) return;

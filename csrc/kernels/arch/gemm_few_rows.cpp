@@ -12,7 +12,7 @@
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
 
-// One slice of k. a is widened, and its rows are padded with zeros to whole vectors.
+// One slice of k. a is widened, and its rows are padded with zeros to whole vectors, or groups.
 template <typename T>
 struct Slice {
   int64_t depth;
@@ -64,8 +64,8 @@ template <int Count, bool kKeepsNan, typename T>
   return kKeepsNan || std::is_same_v<T, E5m2> || !watch.has_seen_one();
 }
 
-// Calls use(part, its position in the runs) until the runs are used up. FP8 comes as fp16 in a
-// small buffer, since widening from memory is faster than from a register. Its groups are split.
+// Calls use(part, its position in the runs) until the runs are used up. FP8 comes as fp16, with its
+// groups split.
 template <int Count, typename T, typename Use>
 void for_each_stretch(const Runs<T> runs, int64_t neighbour, const Use& use) {
   if constexpr (sizeof(T) > 1) {

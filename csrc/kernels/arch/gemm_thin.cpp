@@ -68,14 +68,23 @@ struct Widening {
     constexpr int line = cache_line_bytes / sizeof(T);
     unroll<divide_up(run_length, line)>(
         [&](int index) { __builtin_prefetch(source + ahead + index * line, 0, 2); });
-    const auto widen_from = [&](int64_t i, int64_t available) {
-      const VectorPair values = load_pair_up_to(source + i, available);
-      unroll<2>([&](int half) { store(target + i + half * lanes, values[half]); });
+    const int64_t count = kIsWhole ? run_length : length;
+    const auto widen_from = [&](const auto* values) {
+      if constexpr (kIsWhole) {
+        unroll<run_length / lanes>(
+            [&](int i) { store(target + i * lanes, load(values + i * lanes)); });
+      } else {
+        for (int64_t i = 0; i < count; i += lanes)
+          store(target + i, load_up_to(values + i, count - i));
+      }
     };
-    if constexpr (kIsWhole) {
-      unroll<run_length / pair_lanes>([&](int pair) { widen_from(pair * pair_lanes, pair_lanes); });
+    if constexpr (sizeof(T) == 1) {
+      alignas(cache_line_bytes) Fp16 staged[run_length];
+      copy_as_fp16(source, count, staged);
+      asm("" : "+m"(staged));  // Or the compiler would keep it in registers.
+      widen_from(staged);
     } else {
-      for (int64_t i = 0; i < length; i += pair_lanes) widen_from(i, length - i);
+      widen_from(source);
     }
     source += stride;
     target += run_length;

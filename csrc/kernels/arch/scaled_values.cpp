@@ -2,7 +2,7 @@
 
 #include "kernels/arch/elements.h"
 #include "kernels/arch/entry_points.h"
-#include "kernels/arch/fp8_from_16_bits.h"
+#include "kernels/arch/fp8_casts.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
@@ -10,16 +10,7 @@ namespace {
 template <typename Source, typename Target>
 [[gnu::flatten]] void scale_and_convert(const Source* source, Target* target, int64_t count,
                                         float factor) {
-  int64_t i = 0;
-  if constexpr (sizeof(Source) == 2 && sizeof(Target) == 1) {
-    if (factor == 1) i = narrow_whole_vectors(source, target, count);
-  } else if constexpr (sizeof(Source) == 1 && std::is_same_v<Target, Bf16>) {
-    // FP8 values are exact in bf16, so there is nothing to round.
-    for (; factor == 1 && i + lanes <= count; i += lanes) {
-      const HalfWords bits = to_half_words(Words(load(source + i)) >> 16);
-      std::memcpy(target + i, &bits, sizeof(bits));
-    }
-  }
+  int64_t i = convert_whole_registers(source, target, count, factor);
 #pragma GCC unroll 2
   for (; i + lanes <= count; i += lanes) store(target + i, load(source + i) * factor);
   if (i < count) store_partial(target + i, load_partial(source + i, count - i) * factor, count - i);

@@ -29,6 +29,7 @@ using Words = uint32_t __attribute__((vector_size(4 * lanes)));
 using SignedWords = int32_t __attribute__((vector_size(4 * lanes)));
 using HalfWords = uint16_t __attribute__((vector_size(2 * lanes)));
 // These fill a register, and so have twice the lanes.
+inline constexpr int pair_lanes = 2 * lanes;
 using Shorts = int16_t __attribute__((vector_size(4 * lanes)));
 using UnsignedShorts = uint16_t __attribute__((vector_size(4 * lanes)));
 
@@ -58,15 +59,16 @@ template <int Count, typename Body>
 }
 
 // Lane i of the result is lane Source(i) of a followed by b.
-template <auto Source>
-inline Floats shuffle(Floats a, Floats b) {
+template <auto Source, typename Vector>
+inline Vector shuffle(Vector a, Vector b) {
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
 #if defined(__clang__)
     return __builtin_shufflevector(a, b, Source(Lane)...);
 #else
-    return __builtin_shuffle(a, b, SignedWords{Source(Lane)...});
+    using Indices = decltype(a == b);
+    return __builtin_shuffle(a, b, Indices{Source(Lane)...});
 #endif
-  }(std::make_integer_sequence<int, lanes>{});
+  }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>{});
 }
 
 template <int Distance = lanes / 2>

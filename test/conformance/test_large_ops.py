@@ -1,0 +1,60 @@
+"""The speed sweep's cases, for their values. Several kernels take only large tensors."""
+
+import pytest
+import torch
+from conformance.comparison import assert_matches_cpu, gradients, moved
+from conformance.databases import op_db
+
+from benchmarks import _sweep_cases
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+CASES = _sweep_cases.all_cases()
+RANDOM = {
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
+    *("rand_like", "randint_like", "randn_like", "uniform", "rrelu", "dropout", "dropout2d"),
+    *("alpha_dropout", "fractional_max_pool2d", "fractional_max_pool3d"),
+}
+# CUDA holds these sums in 16 bits, and the CPU does not. test_stepwise_sums.py has their values.
+STEPWISE = {"cumsum", "cummax", "cummin", "cumulative_trapezoid", "grid_sample"}
+# In fp16 their sum overflows, and CUDA rounds their count to inf as well, where the CPU does not.
+OVERFLOWING = {"nanmean", "masked.mean"}
+CUDA_DTYPES = {op.name: op.supported_dtypes("cuda") for op in op_db}
+
+
+def evaluate(function, arguments, device, widen=False):
+    leaves = moved(arguments, device, widen=widen)
+    result = function(*leaves)
+    try:
+        return result, gradients(result, leaves)
+    except RuntimeError as error:
+        if "derivative for" not in str(error):
+            raise
+        return result, []
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        (name, dtype)
+        for name in CASES
+        for dtype in (torch.float16, torch.bfloat16)
+        if dtype in CUDA_DTYPES.get(name, [dtype])
+        and not (name.startswith("fft.") and dtype == torch.bfloat16)  # test_ops.py has the rule.
+    ],
+    ids=str,
+)
+def test_a_large_case_matches_the_cpu(device, name, dtype):
+    function, *given = CASES[name]
+    arguments = [
+        torch.empty(a).uniform_(0.1, 0.9).to(dtype).requires_grad_() if isinstance(a, tuple) else a
+        for a in given
+    ]
+    actual = evaluate(function, arguments, device)
+    assert_matches_cpu(
+        actual,
+        lambda widen: evaluate(function, arguments, "cpu", widen),
+        dtype,
+        values=name.split()[0] not in RANDOM | STEPWISE
+        and not (name in OVERFLOWING and dtype == torch.float16),
+    )
