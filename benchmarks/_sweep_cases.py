@@ -280,7 +280,10 @@ def all_cases() -> dict[str, Op]:
         "channel_shuffle": (F.channel_shuffle, IMAGES, 8),
         "fractional_max_pool2d": (F.fractional_max_pool2d, IMAGES, 2, 16),
         "fractional_max_pool3d": (F.fractional_max_pool3d, VOLUMES, 2, 8),
-        "max_unpool2d": (lambda a: F.max_unpool2d(a, _indices(a, *IMAGES).contiguous(), 2), IMAGES),
+        "max_unpool2d": (
+            lambda a: F.max_unpool2d(a, _indices(a, *IMAGES).contiguous(), [2, 2]),
+            IMAGES,
+        ),
         "unfold": (F.unfold, IMAGES, 2),
         **{
             f"grid_sample {mode}": (F.grid_sample, IMAGES, (4, 32, 32, 2), mode, "zeros", False)

@@ -31,7 +31,7 @@ struct CudnnRnnArgument : torch::autograd::Function<CudnnRnnArgument> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& argument) {
     context->save_for_backward({argument});
     context->set_materialize_grads(false);
-    return argument;
+    return argument.detach();  // A view would change the error for an argument that is modified.
   }
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     if (!at::GradMode::is_enabled() || !gradients[0].defined()) return gradients;

@@ -5,6 +5,8 @@
 
 #include <span>
 
+#include "runtime/identity.h"
+
 namespace torch_ampdev::aten {
 namespace {
 
@@ -41,6 +43,7 @@ struct LstmSteps : torch::autograd::Function<LstmSteps> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(runtime::identity().autocast_key);
     const variable_list saved = context->get_saved_variables();
     const Tensor &weight = saved[0], &first_hidden = saved[1], &outputs = saved[2];
     const variable_list of_outputs = gradients[0].unbind(0);
@@ -56,14 +59,14 @@ struct LstmSteps : torch::autograd::Function<LstmSteps> {
       std::tie(of_steps[step], of_cell, std::ignore) = at::_thnn_fused_lstm_cell_backward_impl(
           of_hidden, of_cell, cells[step], cells[step + 1], activations[step], /*has_bias=*/false);
     }
-    const Tensor of_gates = at::stack(of_steps), rows = of_gates.flatten(0, 1);
+    const Tensor of_gates = at::stack(of_steps), rows = of_gates.reshape({-1, weight.size(0)});
     const auto of_weight = [&] {
       return rows.t().mm(at::cat({first_hidden, outputs.slice(0, 0, -1).flatten(0, 1)}));
     };
     const Tensor of_bias = context->saved_data["has_biases"].toBool() ? rows.sum(0) : Tensor();
     return {of_gates, context->needs_input_grad(1) ? of_steps[0].mm(weight) : Tensor(),
             of_cell,  context->needs_input_grad(3) ? of_weight() : Tensor(),
-            of_bias,  of_bias};
+            of_bias,  of_bias.defined() ? of_bias.clone() : Tensor()};
   }
 };
 

@@ -56,6 +56,7 @@ at::Tensor& zero_bytes(at::Tensor& self) {
 }
 
 at::Tensor& copy_bytes(at::Tensor& self, const at::Tensor& source, bool non_blocking) {
+  if (source._is_zerotensor()) return self.zero_();  // It has no memory to alias.
   // ATen turns every true byte into a 1.
   if (self.dtype() != source.dtype() || self.dtype() == at::kBool || !may_skip_the_bridge() ||
       !is_small_block(self) || !is_small_block(source) || self.sizes() != source.sizes() ||

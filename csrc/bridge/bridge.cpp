@@ -1,6 +1,8 @@
 #include "bridge/bridge.h"
 
+#include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <omp.h>
 
 #include "bridge/aliases.h"
 #include "bridge/observers.h"
@@ -10,6 +12,17 @@
 
 namespace torch_ampdev::bridge {
 namespace {
+
+// Unlike at::set_num_threads, this touches only the calling thread, and takes nanoseconds.
+class OneThread {
+ public:
+  OneThread() { omp_set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  ~OneThread() { omp_set_num_threads(previous_); }
+
+ private:
+  int previous_ = at::get_num_threads();
+};
 
 std::optional<size_t> find_returned_argument(const c10::FunctionSchema& schema,
                                              const c10::Argument& result) {
@@ -91,6 +104,10 @@ void BridgedOp::run_on_host(const Call& call, Stack& stack) const {
   if (entry_) {
     for (const Check& check : entry_->checks) check(call, stack);
   }
+  constexpr int64_t kSmall = 1 << 14;
+  std::optional<OneThread> one_thread;
+  if (entry_ && entry_->is_serial_if_small && stack[0].toTensor().numel() < kSmall)
+    one_thread.emplace();
   run_observed(call, stack, [&] {
     if (entry_ && entry_->kernel) {
       entry_->kernel(call, stack);

@@ -48,6 +48,12 @@ void HostKernels::check(const Check& check, Names names) {
   }
 }
 
+void HostKernels::keep_small_calls_on_one_thread(Names names) {
+  for (const std::string_view name : names) {
+    for (const c10::OperatorName& op : expand(name)) entries_[op].is_serial_if_small = true;
+  }
+}
+
 const HostEntry* HostKernels::find(const c10::OperatorName& op) const {
   const auto found = entries_.find(op);
   return found == entries_.end() ? nullptr : &found->second;

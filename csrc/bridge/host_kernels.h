@@ -23,6 +23,7 @@ using Check = std::function<void(const Call&, const Stack&)>;
 struct HostEntry {
   std::vector<Check> checks;
   HostKernel kernel;  // If empty, ATen's CPU kernel runs.
+  bool is_serial_if_small = false;
 };
 
 // The ops that do not simply run ATen's CPU kernel.
@@ -37,6 +38,8 @@ class HostKernels {
   // An op has one kernel at most, and any number of checks.
   void add(const HostKernel& kernel, Names names);
   void check(const Check& check, Names names);
+  // The first argument, a tensor, says whether a call is small.
+  void keep_small_calls_on_one_thread(Names names);
 
   const HostEntry* find(const c10::OperatorName& op) const;
   bool has_kernel_in_family_of(const c10::OperatorName& op) const;

@@ -40,6 +40,7 @@ struct Neighbours {
     float position = narrowed(at::native::grid_sampler_unnormalize_set_grad(
         normalized, size, sampling.aligns_corners, &scale));
     if (!is_cubic) position = padded(sampling, position, size, scale);
+    if (is_cubic && !std::isfinite(position)) scale = std::numeric_limits<float>::quiet_NaN();
     if (!(std::abs(position) < 0x1p31F)) position = -100;  // Outside any image.
     const float lower = std::floor(position), past = narrowed(position - lower);
     if (is_cubic) {

@@ -38,6 +38,11 @@ at::Tensor destination(const bridge::Call& call, const bridge::Stack& stack) {
   return arguments.front().alias_info() ? stack.front().toTensor() : at::Tensor();
 }
 
+bool fits_16_bits(const at::Scalar& number) {
+  return !number.isComplex() && !number.isBoolean() &&
+         std::abs(number.toDouble()) <= std::numeric_limits<at::Half>::max();
+}
+
 namespace {
 
 using kernels::Formula;
@@ -56,16 +61,15 @@ class PointwiseCall {
 
   void run(Formula formula, const Inputs& inputs, const FormulaArguments& arguments = {},
            std::optional<at::ScalarType> result_type = std::nullopt) {
-    const at::Tensor out = destination(call_, stack_);
     const auto has_type = [&](const at::Tensor& tensor) { return tensor.dtype() == type(); };
     if (!std::ranges::all_of(inputs, has_type) ||
-        (out.defined() && out.dtype() != result_type.value_or(type()))) {
+        (out_.defined() && out_.dtype() != result_type.value_or(type()))) {
       return call_.run_cpu_kernel(stack_);
     }
     at::TensorIteratorConfig config;
     config.check_all_same_dtype(false).declare_static_dtype_and_device(result_type.value_or(type()),
                                                                        at::kCPU);
-    config.add_output(out);
+    config.add_output(out_);
     for (const at::Tensor& input : inputs) config.add_const_input(input);
     at::TensorIterator iterator = config.build();
     apply_formula(formula, type(), iterator, arguments);
@@ -74,6 +78,9 @@ class PointwiseCall {
 
   const at::Tensor& tensor(size_t position) const { return stack_[position].toTensor(); }
   const c10::IValue& operator[](size_t position) const { return stack_[position]; }
+  void make_result_contiguous(const at::Tensor& like) {
+    if (!out_.defined()) out_ = like.new_empty(like.sizes());
+  }
   void leave_to_aten() { call_.run_cpu_kernel(stack_); }
 
  private:
@@ -81,6 +88,7 @@ class PointwiseCall {
 
   const bridge::Call& call_;
   bridge::Stack& stack_;
+  at::Tensor out_ = destination(call_, stack_);
 };
 
 bridge::HostKernel pointwise(const std::function<void(PointwiseCall)>& compute) {
@@ -117,12 +125,6 @@ bridge::HostKernel equality_with(double number) {
   return pointwise([=](PointwiseCall op) { compare_with_number(op, Formula::equal, number); });
 }
 
-// ATen refuses a constant that the dtype cannot hold.
-bool fits_16_bits(const at::Scalar& number) {
-  return !number.isComplex() && !number.isBoolean() &&
-         std::abs(number.toDouble()) <= std::numeric_limits<at::Half>::max();
-}
-
 // The arguments are self, vec1, vec2, beta and alpha.
 void add_outer_product(PointwiseCall op) {
   const at::Tensor &self = op.tensor(0), &column = op.tensor(1), &row = op.tensor(2);
@@ -142,6 +144,7 @@ void loss_gradient(PointwiseCall op, Formula formula) {
   const double count = op[3].toInt() == at::Reduction::Mean ? op.tensor(1).numel() : 1;
   const double delta = is_huber ? op[4].toDouble() : 0;
   if (count == 0 || !fits_16_bits(delta)) return op.leave_to_aten();
+  op.make_result_contiguous(op.tensor(1));
   op.run(formula, {op.tensor(1), op.tensor(2), op.tensor(0)},
          {{op.rounded((is_huber ? 1 : 2) / count), op.rounded(delta)}});
 }

@@ -23,4 +23,7 @@ void apply_formula(kernels::Formula formula, at::ScalarType type, at::TensorIter
 // Where an op writes: its `out`, its `self`, or nowhere yet.
 at::Tensor destination(const bridge::Call& call, const bridge::Stack& stack);
 
+// Whether both 16-bit formats can hold a real constant. ATen refuses one that overflows.
+bool fits_16_bits(const at::Scalar& number);
+
 }  // namespace torch_ampdev::host

@@ -59,8 +59,9 @@ void multiply_by_scalar(const bridge::Call& call, bridge::Stack& stack) {
 
 // CUDA's remainder and quotient are in fp32, where the CPU rounds each to 16 bits.
 void divide_and_floor(const bridge::Call& call, bridge::Stack& stack) {
-  const bool has_scalar = stack[0].toTensor().dim() == 0 || stack[1].toTensor().dim() == 0;
-  has_scalar ? round_device_scalar(call, stack) : widen_to_float(call, stack);
+  const at::Tensor &a = stack[0].toTensor(), &b = stack[1].toTensor();
+  const bool are_alike = a.dim() > 0 && b.dim() > 0 && a.dtype() == b.dtype();
+  are_alike ? widen_to_float(call, stack) : round_device_scalar(call, stack);
 }
 
 // In every floating dtype, CUDA divides by a CPU scalar by multiplying by its reciprocal.

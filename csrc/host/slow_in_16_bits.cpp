@@ -2,9 +2,12 @@
 // benchmarks/op_sweep.py finds them.
 #include <ATen/ATen.h>
 
+#include <span>
+
 #include "bridge/host_kernels.h"
 #include "host/copy.h"
 #include "host/formats.h"
+#include "host/pointwise.h"
 #include "host/widen.h"
 
 namespace torch_ampdev::host {
@@ -60,14 +63,20 @@ void widen_short_sums(const bridge::Call& call, bridge::Stack& stack) {
   terms <= kFewTerms ? widen_to_float(call, stack) : call.run_cpu_kernel(stack);
 }
 
-// For ops that ask only whether a value is zero.
+// For ops that ask only whether a value is zero. ATen must see inputs that it would promote, or
+// that share memory with the output.
 void on_truth_values(const bridge::Call& call, bridge::Stack& stack) {
-  for (size_t position = 0; position < stack.size(); ++position) {
-    c10::IValue& value = stack[position];
-    if (value.isTensor() && is_16_bit_float(value.toTensor().scalar_type()) &&
-        !bridge::is_written(call.op.schema().arguments()[position])) {
-      value = cast_to(value.toTensor(), at::kBool);
-    }
+  const at::Tensor out = destination(call, stack);
+  const at::ScalarType type = stack[0].toTensor().scalar_type();
+  const auto inputs =
+      std::span(stack).first(call.op.schema().argumentIndexWithName("other") ? 2 : 1);
+  const bool suits =
+      is_16_bit_float(type) && std::ranges::all_of(inputs, [&](const c10::IValue& input) {
+        return input.toTensor().dtype() == type &&
+               !(out.defined() && out.is_alias_of(input.toTensor()));
+      });
+  if (suits) {
+    for (c10::IValue& input : inputs) input = cast_to(input.toTensor(), at::kBool);
   }
   call.run_cpu_kernel(stack);
 }
@@ -85,7 +94,8 @@ void linspace_by_halves(const bridge::Call& call, bridge::Stack& stack) {
   constexpr int64_t kFewSteps = 1024;
   const at::Tensor out = stack[3].toTensor();
   const int64_t steps = stack[2].toInt();
-  if (!is_16_bit_float(out.scalar_type()) || steps < kFewSteps || !out.is_contiguous()) {
+  if (!is_16_bit_float(out.scalar_type()) || steps < kFewSteps || !out.is_contiguous() ||
+      !fits_16_bits(stack[0].toScalar()) || !fits_16_bits(stack[1].toScalar())) {
     return call.run_cpu_kernel(stack);
   }
   const auto narrow = [&](const at::Scalar& number) {

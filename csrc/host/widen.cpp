@@ -1,6 +1,7 @@
 #include "host/widen.h"
 
 #include <ATen/ATen.h>
+#include <ATen/MemoryOverlap.h>
 
 #include "host/copy.h"
 #include "host/formats.h"
@@ -23,6 +24,19 @@ std::optional<at::ScalarType> shared_narrow_type(const bridge::Stack& stack) {
   return type;
 }
 
+// ATen cannot find these among the copies.
+void check_overlaps(const std::vector<c10::Argument>& arguments, const bridge::Stack& stack) {
+  for (size_t position = 0; position < stack.size(); ++position) {
+    if (!bridge::is_written(arguments[position])) continue;
+    bridge::for_each_tensor(stack[position], [&](const at::Tensor& output) {
+      for (const c10::IValue& value : stack) {
+        bridge::for_each_tensor(
+            value, [&](const at::Tensor& other) { at::assert_no_partial_overlap(output, other); });
+      }
+    });
+  }
+}
+
 }  // namespace
 
 at::Tensor widened(const at::Tensor& tensor) {
@@ -35,25 +49,37 @@ void widen_to_float(const bridge::Call& call, bridge::Stack& stack) {
   const auto type = shared_narrow_type(stack);
   if (!type) return call.run_cpu_kernel(stack);
 
-  struct Output {
+  const auto& arguments = call.op.schema().arguments();
+  check_overlaps(arguments, stack);
+  struct Copy {
     at::Tensor narrow;
     at::Tensor wide;
   };
-  std::vector<Output> outputs;
+  std::vector<Copy> copies, outputs;
   for (size_t position = 0; position < stack.size(); ++position) {
     if (!stack[position].isTensor()) continue;
     const at::Tensor narrow = stack[position].toTensor();
     if (!narrow.defined() || c10::toRealValueType(narrow.scalar_type()) != *type) continue;
-    const c10::Argument& argument = call.op.schema().arguments()[position];
-    const at::ScalarType wide_type = narrow.is_complex() ? at::kComplexFloat : at::kFloat;
-    stack[position] = argument.is_out() ? at::empty_like(narrow, wide_type) : widened(narrow);
-    if (bridge::is_written(argument)) outputs.push_back({narrow, stack[position].toTensor()});
+    // ATen must still see that an output is also an input.
+    auto copy =
+        std::ranges::find_if(copies, [&](const Copy& c) { return c.narrow.is_same(narrow); });
+    if (copy == copies.end()) {
+      const at::ScalarType wide_type = narrow.is_complex() ? at::kComplexFloat : at::kFloat;
+      copy = copies.insert(copy,
+                           {narrow, arguments[position].is_out() ? at::empty_like(narrow, wide_type)
+                                                                 : widened(narrow)});
+    }
+    stack[position] = copy->wide;
+    if (bridge::is_written(arguments[position])) outputs.push_back(*copy);
   }
 
   call.run_cpu_kernel(stack);
 
   for (const auto& [narrow, wide] : outputs) {
-    if (narrow.sizes() != wide.sizes()) narrow.resize_(wide.sizes(), wide.suggest_memory_format());
+    if (narrow.sizes() != wide.sizes()) {
+      narrow.resize_(wide.sizes());
+      if (wide.is_non_overlapping_and_dense()) narrow.as_strided_(wide.sizes(), wide.strides());
+    }
     copy_into(narrow, wide);
   }
   for (c10::IValue& result : stack) {

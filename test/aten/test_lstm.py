@@ -34,3 +34,31 @@ def test_an_lstm_works_under_checkpointing(device):
     parameters = list(layer.parameters())
     recomputed = checkpoint(layer, x, use_reentrant=False)[0]
     assert_close(*(torch.autograd.grad(y.sum(), parameters) for y in (layer(x)[0], recomputed)))
+
+
+@pytest.mark.parametrize("is_forward_autocast", [False, True])
+def test_autocast_leaves_the_backward_pass_alone(device, is_forward_autocast):
+    layer, x = nn.LSTM(4, 6, device=device), torch.randn(5, 3, 4, device=device)
+    with torch.autocast(device, enabled=is_forward_autocast):
+        loss = layer(x)[0].float().sum()
+    outside = torch.autograd.grad(loss, layer.weight_hh_l0, retain_graph=True)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(torch.autograd.grad(loss, layer.weight_hh_l0), outside, rtol=0, atol=0)
+
+
+def test_each_bias_has_a_gradient_of_its_own(device):
+    layer = nn.LSTM(4, 6, device=device)
+    loss = layer(torch.randn(5, 3, 4, device=device))[0].sum()
+    first, second = torch.autograd.grad(loss, [layer.bias_ih_l0, layer.bias_hh_l0])
+    first.zero_()
+    assert second.any()
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_weight_that_changes_before_backward_is_reported(device, kind):
+    layer = kind(4, 6, device=device)
+    loss = layer(torch.randn(5, 3, 4, device=device))[0].sum()
+    with torch.no_grad():
+        layer.weight_hh_l0.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

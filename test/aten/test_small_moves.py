@@ -53,3 +53,10 @@ def test_a_freed_storage_is_refused(device, move):
     x.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="freed or shrunk"):
         move(x)
+
+
+def test_a_gradient_with_no_memory_is_copied_as_zeros(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert torch.ones(3, device=device).copy_(gradient).tolist() == [0, 0, 0]
+    assert gradient.cpu().tolist() == [0, 0, 0]

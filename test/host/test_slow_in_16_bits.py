@@ -68,3 +68,32 @@ def test_max_pooling_keeps_the_layout_the_first_of_equals_and_nan(device, dtype,
 def test_linspace_rounds_as_the_cpu_does(device, dtype, steps):
     actual = torch.linspace(-0.3, 7, steps, dtype=dtype, device=device)
     assert torch.equal(actual.cpu(), torch.linspace(-0.3, 7, steps, dtype=dtype))
+
+
+def test_linspace_refuses_an_end_that_overflows(device, dtype):
+    with pytest.raises(RuntimeError, match="without overflow"):
+        torch.linspace(0, 2 * torch.finfo(dtype).max, 2000, dtype=dtype, device=device)
+
+
+def test_an_operand_of_another_dtype_is_first_rounded(device, dtype):
+    x = torch.tensor([2048], dtype=dtype, device=device)
+    assert (x // torch.tensor([2049], device=device)).item() == 1
+    assert not x.logical_and(torch.tensor(1e-60, dtype=torch.float64, device=device)).item()
+
+
+@pytest.mark.parametrize("op", [torch.Tensor.floor_divide_, torch.Tensor.logical_or_])
+def test_an_op_in_place_neither_grows_nor_overlaps(device, dtype, op):
+    x = torch.ones(3, dtype=dtype, device=device)
+    with pytest.raises(RuntimeError, match="doesn't match the broadcast shape"):
+        op(x, x.new_ones(2, 3))
+    with pytest.raises(RuntimeError, match="single memory location"):
+        op(x[1:], x[:-1])
+
+
+def test_results_have_the_cpus_strides(device, dtype):
+    def strides(x):
+        gradient = torch.ops.aten.mse_loss_backward(x, x, x, 0)
+        return gradient.stride(), torch.erfc(x, out=x.new_empty(0)).stride()
+
+    x = torch.ones(20, 30, dtype=dtype).T
+    assert strides(x.to(device)) == strides(x)

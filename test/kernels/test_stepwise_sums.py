@@ -99,3 +99,5 @@ def test_grid_sample_backward_ignores_points_at_no_place(device, isa, dtype):
     of_images, of_grid = sampling_gradients(*(t.to(device, dtype) for t in tensors), "zeros", True)
     assert of_images.flatten().tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0]
     assert not of_grid.any()
+    moved = (t.to(device, dtype) for t in tensors)
+    assert sampling_gradients(*moved, "zeros", True, "bicubic")[1][0, 0, :2].isnan().all()

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 import torch
-from support import run_python
+from support import run_python, thread_count
 from torch.utils.data import DataLoader
 
 from torch_ampdev import _C
@@ -140,3 +140,12 @@ def test_data_loader_workers_feed_the_device(device):
         assert batch.is_pinned()
         total += batch.to(device, non_blocking=True).sum()
     assert total == 120
+
+
+def test_a_small_op_gives_the_thread_count_back_even_if_it_fails(device):
+    x = torch.ones(2, 2, device=device)
+    with thread_count(3):
+        x.softmax(1)
+        with pytest.raises(RuntimeError, match="out of range"):
+            x.topk(5)
+        assert torch.get_num_threads() == 3
