@@ -46,11 +46,11 @@ zeros_like"""
 TIMED_AS_ANOTHER = """__getitem__ __rmatmul__ _batch_norm_with_update _native_batch_norm_legit
 _softmax_backward_data _unsafe_masked_index _unsafe_masked_index_put_accumulate
 _upsample_bilinear2d_aa constant_pad_nd dropout3d feature_alpha_dropout float grid_sampler_2d
-grid_sampler_3d linalg.cross linalg.multi_dot linalg.norm sparse.mm linear_cross_entropy masked.log_softmax masked.logaddexp
-masked.median masked.normalize masked.softmin masked.cumsum masked.cumprod matmul
-max_pool2d_with_indices_backward max_unpool1d max_unpool3d multi_head_attention_forward
+grid_sampler_3d linalg.cross linalg.multi_dot linalg.norm linear_cross_entropy masked.cumprod
+masked.cumsum masked.log_softmax masked.logaddexp masked.median masked.normalize masked.softmin
+matmul max_pool2d_with_indices_backward max_unpool1d max_unpool3d multi_head_attention_forward
 native_batch_norm native_dropout_backward native_group_norm native_layer_norm randint randn
-scaled_dot_product_attention tensordot torch.ops.aten._efficient_attention_forward
+scaled_dot_product_attention sparse.mm tensordot torch.ops.aten._efficient_attention_forward
 torch.ops.aten._flash_attention_forward trapz triplet_margin_with_distance_loss upsample_bilinear
 upsample_nearest"""
 

@@ -1,4 +1,4 @@
-"""Plain float64 formulas for the ops of op_db whose CPU kernel is missing, or is no guide to CUDA's.
+"""Plain float64 formulas for the ops of op_db whose CPU kernel is missing, or unlike CUDA's.
 
 Attention's give the op's first two results: the output and the log sums.
 """
