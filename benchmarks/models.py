@@ -12,6 +12,8 @@ from benchmarks import steps, timing
 
 # The ops whose time is that of multiply-adds, or of reading their operands.
 PRODUCTS = ("mm", "convolution", "attention")
+# A short step needs more rounds to outlast a slow spell of the machine.
+SECONDS_EACH = 4
 
 
 def shares_of_ops(case: timing.Case) -> collections.Counter[str]:
@@ -35,7 +37,8 @@ def main() -> bool:
             "fp16": make(steps.DEVICE, torch.float16),
             "bf16": make(steps.DEVICE, torch.bfloat16),
         }
-        stock, *ours = timing.interleave(cases, rounds=3).values()
+        rounds = max(3, round(SECONDS_EACH / timing.once(cases["stock"])))
+        stock, *ours = timing.interleave(cases, rounds).values()
         speeds += [stock / seconds for seconds in ours]
         shares = shares_of_ops(cases["fp16"])
         products = sum(shares.pop(op) for op in list(shares) if any(p in op for p in PRODUCTS))
