@@ -3,7 +3,7 @@
 A case's name starts with its op's name in op_db, less "nn.functional.".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -56,6 +56,15 @@ upsample_nearest"""
 
 # The function, then its arguments. A tuple stands for a tensor of that shape.
 Op = tuple[Any, ...]
+
+
+def make_arguments(given: Sequence[Any], device: str, dtype: torch.dtype) -> list[Any]:
+    return [
+        torch.empty(a).uniform_(0.1, 0.9).to(device, dtype).requires_grad_()
+        if isinstance(a, tuple)
+        else a
+        for a in given
+    ]
 
 
 def _indices(like: torch.Tensor, *shape: int) -> torch.Tensor:

@@ -22,13 +22,10 @@ NARROW = {"fp16": torch.float16, "bf16": torch.bfloat16}
 def _case(
     function: Callable[..., Any], given: list[Any], device: str, dtype: torch.dtype
 ) -> timing.Case:
+    from benchmarks._sweep_cases import make_arguments
+
     torch.manual_seed(0)
-    arguments = [
-        torch.empty(a).uniform_(0.1, 0.9).to(device, dtype).requires_grad_()
-        if isinstance(a, tuple)
-        else a
-        for a in given
-    ]
+    arguments = make_arguments(given, device, dtype)
     leaves = [a for a in arguments if isinstance(a, torch.Tensor)]
 
     def forward() -> Any:

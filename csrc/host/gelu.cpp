@@ -8,6 +8,7 @@
 
 #include "bridge/host_kernels.h"
 #include "host/formats.h"
+#include "host/pointwise.h"
 #include "host/rows.h"
 
 namespace torch_ampdev::host {
@@ -24,30 +25,28 @@ void gelu_in_16_bits(const bridge::Call& call, bridge::Stack& stack) {
   if (!is_16_bit_float(x.scalar_type()) || !has_one_dtype || (form != "none" && form != "tanh")) {
     return call.run_cpu_kernel(stack);
   }
-  at::Tensor out;
-  if (stack.back().isTensor()) out = stack.back().toTensor();
-  if (call.op.schema().arguments().front().alias_info()) out = x;
+  const at::Tensor out = destination(call, stack);
 
   at::TensorIteratorConfig config;
   config.add_output(out).add_const_input(stack[0].toTensor());
   if (kInputs == 2) config.add_const_input(x);
   at::TensorIterator iterator = config.build();
-  const auto apply_to_row = [&](const auto& data, const int64_t* bytes, int64_t count) {
+  const auto apply_to_row = [&](const auto& start, const int64_t* bytes, int64_t count) {
     constexpr int64_t kSize = sizeof(at::Half);
     kernels::Gelu row{*format_of(x.scalar_type()),
                       form == "tanh",
                       count,
-                      data[0],
+                      start(0),
                       bytes[0] / kSize,
-                      data[kInputs],
+                      start(kInputs),
                       bytes[kInputs] / kSize};
     if (kInputs == 2) {
-      row.upstream = data[1];
+      row.upstream = start(1);
       row.upstream_stride = bytes[1] / kSize;
     }
     kernels::gelu(row);
   };
-  iterator.for_each(by_rows<kInputs + 1>(apply_to_row));
+  iterator.for_each(by_rows(iterator, apply_to_row));
   stack = {iterator.output()};
 }
 

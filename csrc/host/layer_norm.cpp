@@ -179,7 +179,7 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const bridge::Call&, const Tensor& 
   const Tensor normalized = widened(input).reshape({rows, columns}) * inverse;
   Tensor upstream = widened(gradient).reshape({rows, columns});
   Tensor input_gradient, weight_gradient;
-  if (weight && weight->defined()) {
+  if (is_given(weight)) {
     if (wanted[1]) {
       weight_gradient = cast_to((upstream * normalized).sum(0), weight->scalar_type()).view(shape);
     }

@@ -6,30 +6,26 @@
 
 #include "bridge/host_kernels.h"
 #include "host/formats.h"
+#include "host/rows.h"
 
 namespace torch_ampdev::host {
 
 void apply_formula(kernels::Formula formula, at::ScalarType type, at::TensorIterator& iterator,
                    const FormulaArguments& arguments) {
-  const int operands = iterator.ntensors();
   const int64_t out_size = iterator.element_size(0), size = at::elementSize(type);
-  iterator.for_each([&](char** data, const int64_t* bytes, int64_t count, int64_t rows) {
-    for (int64_t index = 0; index < rows; ++index) {
-      const auto start = [&](int operand) {
-        return data[operand] + index * bytes[operands + operand];
-      };
-      kernels::PointwiseRow row = {formula,  *format_of(type),   count, {}, arguments.constants,
-                                   start(0), bytes[0] / out_size};
-      for (int input = 0; input < std::ssize(row.inputs); ++input) {
-        if (const std::optional<float> scalar = arguments.scalars[input]) {
-          row.inputs[input].scalar = *scalar;
-        } else if (input + 1 < operands) {
-          row.inputs[input] = {start(input + 1), bytes[input + 1] / size};
-        }
+  const auto apply_to_row = [&](const auto& start, const int64_t* bytes, int64_t count) {
+    kernels::PointwiseRow row = {formula,  *format_of(type),   count, {}, arguments.constants,
+                                 start(0), bytes[0] / out_size};
+    for (int input = 0; input < std::ssize(row.inputs); ++input) {
+      if (const std::optional<float> scalar = arguments.scalars[input]) {
+        row.inputs[input].scalar = *scalar;
+      } else if (input + 1 < iterator.ntensors()) {
+        row.inputs[input] = {start(input + 1), bytes[input + 1] / size};
       }
-      kernels::apply(row);
     }
-  });
+    kernels::apply(row);
+  };
+  iterator.for_each(by_rows(iterator, apply_to_row));
 }
 
 at::Tensor destination(const bridge::Call& call, const bridge::Stack& stack) {

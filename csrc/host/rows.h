@@ -1,19 +1,20 @@
 #pragma once
 
-#include <array>
+#include <ATen/TensorIterator.h>
+
 #include <cstdint>
 
 namespace torch_ampdev::host {
 
-// Makes a TensorIterator's two-dimensional loop of `row(pointers, byte strides, length)`. ATen's
-// own adapter does not compile without warnings.
-template <size_t kOperands, typename Row>
-auto by_rows(const Row& row) {
-  return [&row](char** data, const int64_t* strides, int64_t length, int64_t rows) {
-    std::array<char*, kOperands> pointers;
+// Makes a TensorIterator's two-dimensional loop of `row(start, byte strides, length)`, where
+// start(operand) points into the row. ATen's own adapter does not compile without warnings.
+template <typename Row>
+auto by_rows(const at::TensorIteratorBase& iterator, const Row& row) {
+  return [&row, operands = iterator.ntensors()](char** data, const int64_t* strides, int64_t length,
+                                                int64_t rows) {
     for (int64_t index = 0; index < rows; ++index) {
-      for (size_t i = 0; i < kOperands; ++i) pointers[i] = data[i] + index * strides[kOperands + i];
-      row(pointers, strides, length);
+      row([&](int operand) { return data[operand] + index * strides[operands + operand]; }, strides,
+          length);
     }
   };
 }

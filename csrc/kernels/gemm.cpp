@@ -1,15 +1,13 @@
 #include "kernels/gemm.h"
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
-#include <atomic>
 
 #include "kernels/gemm_block.h"
 #include "kernels/gemm_grid.h"
 #include "kernels/integer.h"
 #include "kernels/scratch.h"
 #include "kernels/table.h"
+#include "kernels/tasks.h"
 
 namespace torch_ampdev::kernels {
 namespace {
@@ -49,8 +47,7 @@ int64_t useful_threads(const Gemm& problem) {
   constexpr double moving_cost = 4;
   const double m = problem.m, n = problem.n, k = problem.k;
   const double work = problem.batch * (m * n * k + moving_cost * (m * k + k * n + m * n));
-  if (work < 2 * min_work_per_thread || at::in_parallel_region()) return 1;
-  return static_cast<int64_t>(std::min<double>(at::get_num_threads(), work / min_work_per_thread));
+  return threads_for(work, min_work_per_thread);
 }
 
 template <typename Compute>
@@ -58,21 +55,11 @@ void for_each_block(const Gemm& problem, Extent tile, Extent largest, const Comp
   const int64_t threads = useful_threads(problem);
   const GemmGrid grid(problem, tile, largest, threads);
   const int64_t block_count = grid.block_count();
-  if (threads == 1) {
-    for (int64_t index = 0; index < block_count; ++index) compute(grid.block(index));
-    return;
-  }
-
-  // Threads claim blocks as they go, so one that loses its core does not hold up the rest. Tiny
-  // blocks are claimed many at a time, or the threads would queue for the counter.
+  // Tiny blocks are claimed many at a time, or the threads would queue for the counter.
   const int64_t claim = std::max<int64_t>(1, block_count / (16 * threads));
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, std::min(threads, block_count), 1, [&](int64_t, int64_t) {
-    for (int64_t first = next.fetch_add(claim); first < block_count;
-         first = next.fetch_add(claim)) {
-      const int64_t end = std::min(first + claim, block_count);
-      for (int64_t index = first; index < end; ++index) compute(grid.block(index));
-    }
+  run_tasks(divide_up(block_count, claim), threads, [&](int64_t task) {
+    const int64_t end = std::min((task + 1) * claim, block_count);
+    for (int64_t index = task * claim; index < end; ++index) compute(grid.block(index));
   });
 }
 

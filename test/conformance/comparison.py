@@ -14,6 +14,13 @@ WIDER = {
 # An error is measured against the largest finite value of its tensor. 16-bit results get four
 # units in the last place, since a composite rounds after each step on CUDA too.
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 4 * 2**-10, torch.bfloat16: 4 * 2**-7}
+# The CPU draws other numbers, so only shapes and dtypes are compared. test/fidelity has the values.
+RANDOM = {
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
+    *("rand_like", "randint", "randint_like", "randn", "randn_like", "uniform", "rrelu"),
+    *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"),
+    *("svd_lowrank", "pca_lowrank"),
+}
 
 
 def moved(tree, device, *, widen=False):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conformance.comparison import assert_matches_cpu, gradients, moved
+from conformance.comparison import RANDOM, assert_matches_cpu, gradients, moved
 from conformance.databases import op_db
 
 from benchmarks import _sweep_cases
@@ -10,11 +10,7 @@ from benchmarks import _sweep_cases
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 CASES = _sweep_cases.all_cases()
-RANDOM = {
-    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
-    *("rand_like", "randint_like", "randn_like", "uniform", "rrelu", "dropout", "dropout2d"),
-    *("alpha_dropout", "fractional_max_pool2d", "fractional_max_pool3d"),
-}
+RANDOM_POOLS = {"fractional_max_pool2d", "fractional_max_pool3d"}
 # CUDA holds these sums in 16 bits, and the CPU does not. test_stepwise_sums.py has their values.
 STEPWISE = {"cumsum", "cummax", "cummin", "cumulative_trapezoid", "grid_sample"}
 # In fp16 their sum overflows, and CUDA rounds their count to inf as well, where the CPU does not.
@@ -46,15 +42,12 @@ def evaluate(function, arguments, device, widen=False):
 )
 def test_a_large_case_matches_the_cpu(device, name, dtype):
     function, *given = CASES[name]
-    arguments = [
-        torch.empty(a).uniform_(0.1, 0.9).to(dtype).requires_grad_() if isinstance(a, tuple) else a
-        for a in given
-    ]
+    arguments = _sweep_cases.make_arguments(given, "cpu", dtype)
     actual = evaluate(function, arguments, device)
     assert_matches_cpu(
         actual,
         lambda widen: evaluate(function, arguments, "cpu", widen),
         dtype,
-        values=name.split()[0] not in RANDOM | STEPWISE
+        values=name.split()[0] not in RANDOM | RANDOM_POOLS | STEPWISE
         and not (name in OVERFLOWING and dtype == torch.float16),
     )

@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from conformance.comparison import assert_matches, assert_matches_cpu, gradients, moved, tensors_in
+from conformance.comparison import (
+    RANDOM,
+    assert_matches,
+    assert_matches_cpu,
+    gradients,
+    moved,
+    tensors_in,
+)
 from conformance.databases import DTYPES, onlyCPU, op_db, samples_of
 from conformance.expected_failures import case
 from conformance.references import NARROW_REFERENCES, REFERENCES
@@ -12,13 +19,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 SAMPLES = 12
 
-# The CPU draws other numbers, so only shapes and dtypes are compared. test/fidelity has the values.
-RANDOM = {
-    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
-    *("rand_like", "randint", "randint_like", "randn", "randn_like", "uniform", "rrelu"),
-    *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"),
-    *("svd_lowrank", "pca_lowrank"),
-}
 UNINITIALIZED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
 }

@@ -43,9 +43,9 @@ template <typename Step>
 [[gnu::flatten]] void for_each_cell_vector(Format format, int64_t row, int64_t width,
                                            const Step step) {
   with_16_bit_type(format, [&]<typename T>() {
-    int64_t column = 0;
-    for (; column + lanes <= width; column += lanes) step(CellVector<T>{row, width, column, lanes});
-    if (column < width) step(CellVector<T>{row, width, column, width - column});
+    for_each_vector(width, [&](int64_t column, int64_t available) {
+      step(CellVector<T>{row, width, column, available});
+    });
   });
 }
 

@@ -27,10 +27,9 @@ struct Columns {
 };
 
 template <typename Step>
-[[gnu::always_inline]] inline void for_each_vector(int64_t width, const Step& step) {
-  int64_t i = 0;
-  for (; i + lanes <= width; i += lanes) step(Columns{i, lanes});
-  if (i < width) step(Columns{i, width - i});
+[[gnu::always_inline]] inline void along_row(int64_t width, const Step& step) {
+  for_each_vector(width,
+                  [&](int64_t first, int64_t available) { step(Columns{first, available}); });
 }
 
 // Sums in blocks, which hides the latency of an addition and keeps a long row's error small.
@@ -59,7 +58,7 @@ template <typename T>
     return deviation * deviation;
   });
   const float inverse = problem.inverse_deviations[row] = 1 / std::sqrt(variance + results.epsilon);
-  for_each_vector(width, [&](Columns at) {
+  along_row(width, [&](Columns at) {
     // Adding -0 changes no value, and keeps a zero's sign.
     at.write(static_cast<T*>(results.output) + row * width,
              multiply_add((at.read(input) - mean) * inverse,
@@ -82,7 +81,7 @@ template <typename T>
   };
 
   if (float* const of_weight = gradients.of_parameters) {
-    for_each_vector(width, [&](Columns at) {
+    along_row(width, [&](Columns at) {
       at.write(of_weight, multiply_add(at.read(upstream), normalized(at), at.read(of_weight)));
       at.write(of_weight + width, at.read(upstream) + at.read(of_weight + width));
     });
@@ -90,7 +89,7 @@ template <typename T>
   if (gradients.of_input == nullptr) return;
   const float shift = problem.means ? mean_of(width, weighted) : 0;
   const float slope = mean_of(width, [&](Columns at) { return weighted(at) * normalized(at); });
-  for_each_vector(width, [&](Columns at) {
+  along_row(width, [&](Columns at) {
     at.write(static_cast<T*>(gradients.of_input) + row * width,
              (weighted(at) - shift - normalized(at) * slope) * inverse);
   });

@@ -28,10 +28,9 @@ Floats scan_lanes(Floats values) {
 // Replaces `count` values by change(them, their position).
 template <typename T, typename Change>
 [[gnu::always_inline]] inline void change_vectors(T* values, int64_t count, const Change& change) {
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) store(values + i, change(load(values + i), i, lanes));
-  if (i == count) return;
-  store_partial(values + i, change(load_partial(values + i, count - i), i, count - i), count - i);
+  for_each_vector(count, [&](int64_t i, int64_t available) {
+    store_up_to(values + i, change(load_up_to(values + i, available), i, available), available);
+  });
 }
 
 template <typename T, bool kMultiplies>

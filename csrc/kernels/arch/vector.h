@@ -58,6 +58,15 @@ template <int Count, typename Body>
   }(std::make_integer_sequence<int, Count>{});
 }
 
+// Calls step(first, available) for each vector of `count` values. For all but a short last one,
+// `available` is a constant.
+template <typename Step>
+[[gnu::always_inline]] inline void for_each_vector(int64_t count, const Step& step) {
+  int64_t first = 0;
+  for (; first + lanes <= count; first += lanes) step(first, int64_t{lanes});
+  if (first < count) step(first, count - first);
+}
+
 // Lane i of the result is lane Source(i) of a followed by b.
 template <auto Source, typename Vector>
 inline Vector shuffle(Vector a, Vector b) {
