@@ -17,6 +17,7 @@ LAYERS = """
     torch_ampdev/_registration.py
     torch_ampdev/deepspeed
     torch_ampdev/testing
+    torch_ampdev/libraries
     torch_ampdev/cuda_mode
     torch_ampdev/numerics
     torch_ampdev/compile.py

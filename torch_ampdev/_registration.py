@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ampdev import ampdev, compile, distributed
+from torch_ampdev import ampdev, compile, distributed, libraries
 from torch_ampdev._native import _C, device_type
 
 
@@ -21,6 +21,7 @@ def register() -> None:
     _alias_package(ampdev.amp.__name__, "torch_ampdev.amp")
     distributed.install()
     compile.install()
+    libraries.install()
     _register_test_base()
     atexit.register(_C.drain_autograd_threads)
 
