@@ -6,12 +6,13 @@ Importing this package registers the device ``"ampdev"`` and the module ``torch.
 import os
 
 from torch_ampdev import ampdev, numerics
+from torch_ampdev._hazards import HazardWarning
 from torch_ampdev._native import device_type
 from torch_ampdev._registration import register
 from torch_ampdev.ampdev import amp
 from torch_ampdev.numerics import whole_program
 
-__all__ = ["amp", "ampdev", "cmake_prefix_path", "device_type", "numerics"]
+__all__ = ["HazardWarning", "amp", "ampdev", "cmake_prefix_path", "device_type", "numerics"]
 
 # For CMAKE_PREFIX_PATH, so that a C++ project can find_package(TorchAmpdev).
 cmake_prefix_path = os.path.join(os.path.dirname(__file__), "share", "cmake")

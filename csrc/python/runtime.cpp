@@ -7,6 +7,7 @@
 #include "runtime/autograd_threads.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
+#include "runtime/hazards.h"
 #include "runtime/identity.h"
 
 namespace torch_ampdev::python {
@@ -16,6 +17,15 @@ const c10::Event& unpack_event(pybind11::handle event) {
   if (!PyObject_TypeCheck(event.ptr(), THPEventClass))
     throw pybind11::type_error("Expected an Event");
   return reinterpret_cast<THPEvent*>(event.ptr())->event;
+}
+
+void set_hazard_handler(pybind11::function function) {
+  static pybind11::handle handler;  // Never freed: an op may warn while Python exits.
+  handler = function.release();
+  runtime::set_hazard_handler([](const std::string& message) {
+    const pybind11::gil_scoped_acquire gil;
+    handler(message);
+  });
 }
 
 }  // namespace
@@ -40,6 +50,8 @@ void bind_runtime(pybind11::module_& module) {
   module.def("device_memory", [] { return ampdrv::settings().device_memory; });
   module.def("memory_limit", &ampdrv::pool::limit);
   module.def("set_memory_limit", &ampdrv::pool::set_limit);
+  module.def("set_hazard_handler", &set_hazard_handler);
+  module.def("warn_of_refusal", &runtime::warn_of_refusal);
 }
 
 }  // namespace torch_ampdev::python

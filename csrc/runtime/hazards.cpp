@@ -1,0 +1,22 @@
+#include "runtime/hazards.h"
+
+#include <atomic>
+
+namespace torch_ampdev::runtime {
+namespace {
+
+void warn_through_c10(const std::string& message) { TORCH_WARN(message); }
+
+std::atomic<void (*)(const std::string&)> hazard_handler = &warn_through_c10;
+
+}  // namespace
+
+void warn_of_hazard(const std::string& message) { hazard_handler.load()(message); }
+
+void set_hazard_handler(void (*handler)(const std::string&)) { hazard_handler = handler; }
+
+void warn_of_refusal(const std::string& reason) {
+  warn_of_hazard("A GPU refuses this call, and so does CUDA mode: " + reason);
+}
+
+}  // namespace torch_ampdev::runtime
