@@ -9,11 +9,19 @@ import sys
 
 from ampdev_plugins.launch import ANNOUNCED
 from torch_ampdev import ampdev
-from torch_ampdev.cuda_mode import cudnn, data_parallel, limits, runtime, tensors, visibility
+from torch_ampdev.cuda_mode import (
+    compiled_code,
+    cudnn,
+    data_parallel,
+    limits,
+    runtime,
+    tensors,
+    visibility,
+)
 
 
 def install() -> None:
-    for part in (runtime, visibility, tensors, cudnn, data_parallel, limits):
+    for part in (runtime, visibility, tensors, cudnn, data_parallel, limits, compiled_code):
         part.install()
     if not os.environ.get(ANNOUNCED):
         os.environ[ANNOUNCED] = "1"

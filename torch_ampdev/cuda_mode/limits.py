@@ -2,23 +2,20 @@
 
 import os
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
 from torch_ampdev._compat.patching import provide, replace, returning
-from torch_ampdev._import_hooks import when_imported
-from torch_ampdev._native import _C
 
 _PLAIN_PATH = "Use the library's plain PyTorch path."
 
 
 def install() -> None:
     _refuse_graphs()
-    _refuse_compiled_kernels()
     _refuse_driver_features()
-    _disable_triton()
+    # torch would run some of its own ops as Triton or CuTe kernels.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     # Transformers would download compiled kernels for a "cuda" device.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
 
@@ -38,26 +35,6 @@ def _refuse_graphs() -> None:
     refuse = _refusal("CUDA graphs", "Run the model eagerly.")
     replace(torch.cuda.CUDAGraph, __new__=staticmethod(refuse))
     replace(torch.cuda, torch.cuda.graphs, make_graphed_callables=refuse, graph_pool_handle=refuse)
-
-
-def _refuse_compiled_kernels() -> None:
-    refuse = _refusal("Compiled CUDA kernels", _PLAIN_PATH)
-    provide(torch._C, _cuda_jiterator_compile_and_launch_kernel=refuse)
-    replace(torch.cuda, _compile_kernel=refuse)
-    # Every build that has CUDA sources asks which cards to compile for.
-    when_imported(
-        "torch.utils.cpp_extension", lambda module: replace(module, _get_cuda_arch_flags=refuse)
-    )
-
-    load_library = type(torch.ops).load_library
-
-    def load_library_without_cuda_kernels(*args: Any, **kwargs: Any) -> None:
-        registered = torch._C._dispatch_get_registrations_for_dispatch_key
-        before = set(registered("CUDA"))
-        load_library(*args, **kwargs)
-        _C.cover_cuda_kernels([name for name in registered("CUDA") if name not in before])
-
-    replace(type(torch.ops), load_library=load_library_without_cuda_kernels)
 
 
 def _refuse_driver_features() -> None:
@@ -93,16 +70,3 @@ def _refuse_driver_features() -> None:
 def _set_sync_debug_mode(mode: int) -> None:
     if mode != 0:
         _refusal("The sync debug mode", "Every op is synchronous here, so leave the mode off.")()
-
-
-def _disable_triton() -> None:
-    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
-    when_imported("torch.utils._triton", _hide_triton_from_torch)
-    refuse = _refusal("Triton kernels", _PLAIN_PATH)
-    when_imported("triton.runtime.jit", lambda module: replace(module.JITFunction, run=refuse))
-    # The autotuner asks for the driver before it launches anything.
-    when_imported("triton.runtime.driver", lambda module: replace(module, _create_driver=refuse))
-
-
-def _hide_triton_from_torch(module: ModuleType) -> None:
-    replace(module, has_triton_package=returning(False), has_triton=returning(False))

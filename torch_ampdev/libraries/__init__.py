@@ -10,7 +10,9 @@ from types import ModuleType
 from torch_ampdev._import_hooks import when_imported
 
 # Once the module on the left has run, the file on the right is loaded and its `install()` called.
-_SUPPORT: dict[str, str] = {}
+_SUPPORT: dict[str, str] = {
+    "torch.utils._triton": "triton_in_torch",
+}
 
 
 def install() -> None:
