@@ -120,7 +120,7 @@ template class Aliases::Pairs<at::Tensor>;
 
 [[gnu::flatten]] at::Tensor Aliases::to_host(const at::Tensor& tensor, bool is_written) {
   if (!tensor.defined() || !runtime::is_ours(tensor.device())) return tensor;
-  if (tensor.is_sparse()) return sparse_to_host(tensor, is_written);
+  if (is_any_sparse(tensor)) return sparse_to_host(tensor, is_written);
   check_is_dense(tensor);
   const c10::Storage& storage = host_storage(tensor.storage(), is_written);
   if (auto* known = tensors_.find(&Pair<at::Tensor>::device, tensor)) {
@@ -183,7 +183,7 @@ void Aliases::write_back() {
 at::Tensor Aliases::to_device(const at::Tensor& result) {
   if (!result.defined() || !result.is_cpu()) return result;
   if (auto* known = tensors_.find(&Pair<at::Tensor>::host, result)) return known->device;
-  if (result.is_sparse()) return sparse_to_device(result);
+  if (is_any_sparse(result)) return sparse_to_device(result);
   check_is_dense(result);
   if (is_fresh(result)) {
     move_in_place(result, device_);

@@ -57,7 +57,7 @@ class Aliases {
     size_t indexed_ = 0;
   };
 
-  // A COO tensor crosses as its indices and values.
+  // A sparse tensor crosses as its indices and values.
   at::Tensor sparse_to_host(const at::Tensor& tensor, bool is_written);
   at::Tensor sparse_to_device(const at::Tensor& result);
   void write_back_sparse(const at::Tensor& device, const at::Tensor& host);
@@ -73,6 +73,14 @@ class Aliases {
   Pairs<at::Tensor> sparse_tensors_;
   std::vector<at::Tensor> sparse_parts_;  // Which their tensors may let go of.
 };
+
+inline bool is_any_sparse(const at::Tensor& tensor) {
+  return tensor.is_sparse() || tensor.unsafeGetTensorImpl()->is_sparse_compressed();
+}
+
+// The dense tensors that a sparse one of any layout is made of, with its values last.
+using SparseParts = c10::SmallVector<at::Tensor, 3>;
+SparseParts sparse_parts(const at::Tensor& tensor);
 
 // Whether a host kernel's argument is the caller's own CPU tensor, and no alias of the device's.
 bool was_on_cpu(const at::Tensor& argument);

@@ -27,7 +27,7 @@ class OneThread {
 
 // The entry of an op that takes dense tensors is written for dense tensors.
 const HostEntry* find_entry(const c10::OperatorHandle& op, at::Layout layout) {
-  if (layout == at::kSparse && op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU))
+  if (layout != at::kStrided && op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU))
     return nullptr;
   return host_kernels().find(op.operator_name());
 }
@@ -143,8 +143,7 @@ void BridgedOp::run_on_host(const Call& call, Stack& stack) const {
   }
   const auto run = [&] {
     if (has_kernel && entry_->kernel(call, stack)) return;
-    using enum c10::DispatchKey;
-    run_stock_kernel(call, layout_ == at::kSparse ? SparseCPU : CPU, stack);
+    run_stock_kernel(call, stock_key(layout_), stack);
   };
   has_active_observer() ? run_observed(call, stack, run) : run();
 }

@@ -12,7 +12,7 @@ namespace torch_ampdev::bridge {
 // kernel CPU aliases, shows the call to the observers, and hands the results back to the device.
 class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
  public:
-  // `layout` is that of the dispatch key it serves: strided, or sparse for COO.
+  // `layout` is that of the dispatch key it serves: strided, COO, or CSR for all compressed ones.
   explicit BridgedOp(const c10::OperatorHandle& op, at::Layout layout = at::kStrided);
 
   // Gives the results. One that the schema says is an argument may be None.
@@ -34,6 +34,12 @@ class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
   const HostEntry* entry_;
   std::vector<std::optional<size_t>> returned_arguments_;  // For each result.
 };
+
+// The key of ATen's CPU kernels for that layout.
+constexpr c10::DispatchKey stock_key(at::Layout layout) {
+  using enum c10::DispatchKey;
+  return layout == at::kStrided ? CPU : layout == at::kSparse ? SparseCPU : SparseCsrCPU;
+}
 
 // Whether a fast path may move bytes itself, because nothing would notice that it is no launch.
 bool may_skip_launch();

@@ -1,6 +1,5 @@
 #include "bridge/launch.h"
 
-#include <ATen/SparseTensorImpl.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
 
@@ -8,6 +7,7 @@
 #include <span>
 
 #include "ampdrv/fork_safe_mutex.h"
+#include "bridge/aliases.h"
 #include "runtime/allocator.h"
 #include "runtime/identity.h"
 
@@ -40,10 +40,8 @@ Launch::Launch(const Arguments& call, const Effects& effects, c10::Device device
                           effects.writes(call, position)});
     };
     for_each_tensor(arguments[position], [&](const at::Tensor& tensor) {
-      if (!tensor.is_sparse()) return add(tensor);
-      const auto& sparse = *static_cast<at::SparseTensorImpl*>(tensor.unsafeGetTensorImpl());
-      add(sparse.indices());
-      add(sparse.values());
+      if (!is_any_sparse(tensor)) return add(tensor);
+      std::ranges::for_each(sparse_parts(tensor), add);
     });
   }
 }

@@ -17,29 +17,30 @@ class QuietRegistration final : private c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-void refuse_layout(const Arguments& call) {
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      false, "Could not run '", call.op.operator_name(),
-      "': ", "torch_ampdev has no quantized or compressed sparse tensors (CSR and its kin). ",
-      "Keep them on the CPU, or convert them to dense or COO first.");
+void refuse_quantized(const Arguments& call) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Could not run '", call.op.operator_name(),
+                              "': torch_ampdev has no quantized tensors. ",
+                              "Keep them on the CPU, or dequantize them first.");
 }
 
 // The kernel for an op that has none of ours under `key`, such as another library's.
 torch::CppFunction make_fallback(DispatchKey key) {
   const runtime::Identity& identity = runtime::identity();
-  if (key == identity.quantized_key || key == identity.compressed_sparse_key) {
-    return DeviceOps::to_kernel(refuse_layout);
-  }
-  return make_boxed([is_sparse = key == identity.sparse_key](const Arguments& call, Stack& stack) {
+  if (key == identity.quantized_key) return DeviceOps::to_kernel(refuse_quantized);
+  const at::Layout layout = key == identity.sparse_key              ? at::kSparse
+                            : key == identity.compressed_sparse_key ? at::kSparseCsr
+                                                                    : at::kStrided;
+  return make_boxed([layout](const Arguments& call, Stack& stack) {
     TORCH_CHECK_NOT_IMPLEMENTED(
-        call.op.hasKernelForDispatchKey(is_sparse ? DispatchKey::SparseCPU : DispatchKey::CPU) ||
-            host_kernels().find(call.op.operator_name()),
+        call.op.hasKernelForDispatchKey(stock_key(layout)) ||
+            (layout == at::kStrided && host_kernels().find(call.op.operator_name())),
         "Could not run '", call.op.operator_name(), "' on ", runtime::identity().name,
         ": torch_ampdev runs CPU kernels, and this op has none",
-        is_sparse ? " for sparse tensors. " : ". ", "Compiled CUDA kernels cannot run here. ",
+        layout == at::kStrided ? ". " : " for sparse tensors of this layout. ",
+        "Compiled CUDA kernels cannot run here. ",
         "Register a CPU kernel for the op, or use its library's plain PyTorch path.");
     // Other libraries' ops come and go, so nothing about them is kept.
-    std::make_shared<BridgedOp>(call.op, is_sparse ? at::kSparse : at::kStrided)->run_boxed(stack);
+    std::make_shared<BridgedOp>(call.op, layout)->run_boxed(stack);
   });
 }
 
@@ -109,9 +110,7 @@ AMPDEV_DEVICE_OPS(table) {
   }
   // These would otherwise make a tensor that no op takes.
   table.add(Reason::structure, {"_empty_affine_quantized", "_empty_per_channel_affine_quantized"},
-            refuse_layout);
-  table.add(Reason::structure, {"_sparse_compressed_tensor_unsafe"}, refuse_layout,
-            {identity.dense_key, identity.compressed_sparse_key});
+            refuse_quantized);
 }
 
 void register_ops() {

@@ -31,7 +31,7 @@ bool is_non_finite_number(const c10::IValue& value) {
 }  // namespace
 
 at::Tensor stored_values(const at::Tensor& tensor) {
-  at::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
+  at::Tensor values = bridge::is_any_sparse(tensor) ? bridge::sparse_parts(tensor).back() : tensor;
   if (!(values.is_floating_point() || values.is_complex()) || values.layout() != at::kStrided ||
       values.scalar_type() == at::kFloat4_e2m1fn_x2 || values.numel() == 0 ||
       values._is_zerotensor()) {

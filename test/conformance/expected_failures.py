@@ -7,7 +7,6 @@ import torch
 
 EXPECTED_FAILURES = {
     "It compiles a CUDA kernel.": ["op:jiterator_*"],
-    "The device has no CSR tensors.": ["op:sparse.sampled_addmm-*"],
     "The op is a composite whose inner ops are autocast, and FakeTensor does not run those.": [
         *(["autocast:ldexp-fp16"] if torch.__version__ >= "2.11" else []),
         "autocast:mvlgamma.*-fp16",

@@ -110,12 +110,10 @@ def test_sparse_embeddings_train_as_on_the_cpu(device, layer, optimizer_type):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda device: torch.eye(2, device=device).to_sparse_csr(),
-        lambda device: torch.eye(2).to_sparse_csr().to(device),
         lambda device: torch.quantize_per_tensor(torch.eye(2, device=device), 1.0, 0, torch.qint8),
         lambda device: torch.quantize_per_tensor(torch.eye(2), 1.0, 0, torch.qint8).to(device),
     ],
 )
-def test_csr_and_quantized_tensors_are_refused(device, make):
+def test_quantized_tensors_are_refused(device, make):
     with pytest.raises(NotImplementedError, match="on the CPU"):
         make(device)

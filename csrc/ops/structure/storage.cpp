@@ -61,7 +61,8 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& other) {
   const auto is_plain = [](const Tensor& tensor) {
     const auto keys = tensor.key_set();
     return (tensor.is_cpu() || runtime::is_ours(tensor.device())) &&
-           (keys.has(c10::DispatchKey::Dense) || keys.has(c10::DispatchKey::Sparse));
+           (keys.has(c10::DispatchKey::Dense) || keys.has(c10::DispatchKey::Sparse) ||
+            keys.has(c10::DispatchKey::SparseCsr));
   };
   return self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(other.key_set()) ||
          (is_plain(self) && is_plain(other) && self.layout() == other.layout());
@@ -81,7 +82,8 @@ AMPDEV_DEVICE_OPS(table) {
   const runtime::Identity& identity = runtime::identity();
   table.add(structure, {"_has_compatible_shallow_copy_type"},
             TORCH_FN(has_compatible_shallow_copy_type),
-            {identity.dense_key, identity.autograd_key, identity.sparse_key});
+            {identity.dense_key, identity.autograd_key, identity.sparse_key,
+             identity.compressed_sparse_key});
 
   // ATen lists the views by backend, but its kernels work on any tensor.
   table.add(structure, {"view"}, TORCH_FN(at::native::view));
