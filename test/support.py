@@ -36,3 +36,12 @@ def thread_count(count):
 def needs_fused_adagrad(device):
     refuses = device == "cuda" and torch.__version__ < "2.12"
     return pytest.mark.xfail(refuses, reason="This torch refuses fused Adagrad on CUDA.")
+
+
+def refused_on_a_gpu(reason, error=RuntimeError):
+    """Expects an error in CUDA mode. Under "ampdev" a released call goes on, with a warning."""
+    import torch_ampdev
+
+    if torch_ampdev.device_type == "cuda":
+        return pytest.raises(error, match=reason)
+    return pytest.warns(torch_ampdev.HazardWarning, match=reason)
