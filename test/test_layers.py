@@ -21,6 +21,7 @@ LAYERS = """
     torch_ampdev/cuda_mode
     torch_ampdev/numerics
     torch_ampdev/compile.py
+    torch_ampdev/attention
     torch_ampdev/distributed
     torch_ampdev/fp8
     torch_ampdev/ampdev

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ampdev import ampdev, compile, distributed, libraries
+from torch_ampdev import ampdev, attention, compile, distributed, libraries
 from torch_ampdev._native import _C, device_type
 
 
@@ -20,6 +20,7 @@ def register() -> None:
     _alias_package(ampdev.__name__, "torch.ampdev")
     _alias_package(ampdev.amp.__name__, "torch_ampdev.amp")
     distributed.install()
+    attention.install()
     compile.install()
     libraries.install()
     _register_test_base()

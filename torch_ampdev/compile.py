@@ -19,6 +19,7 @@ from torch_ampdev._compat.dynamo import name_autocasts_type
 from torch_ampdev._compat.patching import returning
 from torch_ampdev._import_hooks import when_imported
 from torch_ampdev._native import device_type
+from torch_ampdev.attention import flex
 
 
 def install() -> None:
@@ -44,7 +45,7 @@ def _divert_device_graphs(module: ModuleType) -> None:
                 "torch.compile, or move the model to the CPU."
             )
         _announce()
-        _restore_checkpoints(model_)
+        _stand_in_for_inductor(model_)
         return model_.forward
 
     vars(module)["compile_fx"] = compile_fx
@@ -66,15 +67,20 @@ def _is_on_device(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == device_type
 
 
-def _restore_checkpoints(graph: torch.nn.Module) -> None:
-    """The traced form of `checkpoint` counts on Inductor to replay its random draws."""
-    from torch._higher_order_ops import wrap
+def _stand_in_for_inductor(graph: torch.nn.Module) -> None:
+    """Replace the ops whose eager form is not what Inductor would make of them."""
+    from torch._higher_order_ops import flex_attention, wrap
 
-    traced = (wrap.tag_activation_checkpoint, wrap.wrap_activation_checkpoint)
+    stand_ins: dict[Any, Any] = {
+        # The traced forms of `checkpoint` count on Inductor to replay their random draws.
+        wrap.tag_activation_checkpoint: _checkpoint,
+        wrap.wrap_activation_checkpoint: _checkpoint,
+        flex_attention: flex.attend_in_steps,
+    }
     for module in _graphs_in(graph):
-        nodes = [node for node in module.graph.nodes if node.target in traced]
+        nodes = [node for node in module.graph.nodes if node.target in stand_ins]
         for node in nodes:
-            node.target = _checkpoint
+            node.target = stand_ins[node.target]
         if nodes:
             module.recompile()
 

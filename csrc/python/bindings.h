@@ -9,6 +9,7 @@ void bind_bridge(pybind11::module_& module);
 void bind_numerics(pybind11::module_& module);
 void bind_models(pybind11::module_& module);
 void bind_cuda_mode(pybind11::module_& module);
+void bind_attention(pybind11::module_& module);
 void bind_kernels(pybind11::module_& module);
 
 }  // namespace torch_ampdev::python

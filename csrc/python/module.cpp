@@ -11,5 +11,6 @@ PYBIND11_MODULE(_C, module) {
   python::bind_numerics(module);
   python::bind_models(module);
   python::bind_cuda_mode(module);
+  python::bind_attention(module);
   python::bind_kernels(module);
 }

@@ -32,7 +32,8 @@ EXEMPT = {
         "aten::pow.Tensor_Tensor_out",
     ],
     "It is FlashAttention 3's FP8 kernel, which the device lacks.": [
-        "aten::_flash_attention_forward.quantized"
+        "aten::_flash_attention_forward.quantized",
+        "aten::_scaled_dot_product_flash_attention.quantized",
     ],
 }
 if torch_ampdev.device_type != "cuda":  # Where autocast is ours, and so is in the tables.

@@ -86,3 +86,27 @@ def test_encoder_outside_autocast_matches_the_cpu(device, mask, dtype, hooked):
     actual = copy.deepcopy(module).to(device, dtype)(x.to(device, dtype), *masks_on(device, mask))
     expected = module(x, *MASKS[mask]).to(dtype)
     assert_close(actual.cpu(), expected, rtol=0, atol=1e-2 if dtype == torch.float16 else 1e-5)
+
+
+@pytest.mark.parametrize("padding", [None, PADDING], ids=["dense", "nested"])
+@pytest.mark.parametrize(("width", "is_fused"), [(32, True), (64, True), (6, False)])
+@torch.no_grad()
+def test_scores_past_fp16s_range_stay_finite_in_a_fused_kernel(device, width, is_fused, padding):
+    layer = nn.TransformerEncoderLayer(2 * width, 2, 8, batch_first=True)
+    module, x = nn.TransformerEncoder(layer, 1).eval().half(), torch.randn(3, 5, 2 * width).half()
+    expected = copy.deepcopy(module).double()(x.double() * 512, None, padding)
+    actual = module.to(device)(
+        x.to(device) * 512, None, padding if padding is None else padding.to(device)
+    )
+    if is_fused:
+        assert_close(actual.cpu().double(), expected, rtol=0, atol=2e-2)
+    else:
+        assert actual.isnan().any()
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+@torch.no_grad()
+def test_attention_is_fused_only_if_its_weights_are_not_wanted(device, need_weights):
+    attention = nn.MultiheadAttention(64, 2, batch_first=True).eval().to(device, torch.half)
+    x = torch.randn(2, 8, 64).to(device, torch.half) * 512
+    assert attention(x, x, x, need_weights=need_weights)[0].isnan().any() == need_weights

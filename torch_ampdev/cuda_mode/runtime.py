@@ -46,10 +46,6 @@ def _install_build_facts() -> None:
     replace(
         torch._C,
         _has_cuda=True,
-        _is_flash_attention_available=_no,
-        _can_use_flash_attention=_no,
-        _can_use_mem_efficient_attention=_no,
-        _can_use_cudnn_attention=_no,
     )
     provide(torch._C, _cuda_getArchFlags=_nothing)
     skip_capability_check()

@@ -1,144 +1,240 @@
-// The private ops through which CUDA's flash and memory-efficient kernels are called directly.
-// Their tensors are laid out as (batch, position, head, width). Both decompose to our fused op,
-// above autograd, so they need no backward op of their own.
-
-#include <cmath>
-
+// The private ops through which libraries call one of CUDA's attention kernels by name. They differ
+// in how they lay out their arguments, and each computes as an AttentionBatch.
+#include "ampdrv/models.h"
 #include "kernels/integer.h"
-#include "ops/prelude.h"
+#include "ops/attention/batch.h"
+#include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
-using std::optional;
-
-// Which keys a query sees, counted from the one on its diagonal.
-struct KeyWindow {
-  optional<int64_t> before;
-  optional<int64_t> after;
-  bool ends_align = true;  // The diagonal runs through the last key, rather than the first.
+// How an op lays out its queries, keys, values and outputs.
+enum class HeadsOrder {
+  heads_first,      // (batch, head, position, width)
+  positions_first,  // (batch, position, head, width)
+  packed,           // (position, head, width)
 };
 
-struct DirectAttention {
-  double dropout;
-  optional<double> scale;
-  KeyWindow window;
-
-  // The output, and the log sums as (batch, head, position).
-  std::pair<Tensor, Tensor> run(const Tensor& query, const Tensor& key, const Tensor& value,
-                                Tensor bias) const {
-    const int64_t queries = query.size(1), keys = key.size(1);
-    const int64_t diagonal = window.ends_align ? keys - queries : 0;
-    const bool is_causal = window.after == 0 && diagonal == 0;
-    if (window.before || (window.after && !is_causal)) {
-      Tensor seen = at::ones({queries, keys}, query.options().dtype(at::kBool));
-      if (window.after) seen.tril_(diagonal + *window.after);
-      if (window.before) seen.triu_(diagonal - *window.before);
-      bias = at::where(seen, bias.defined() ? bias : query.new_zeros({}), -INFINITY);
-    }
-    const auto results = at::_scaled_dot_product_fused_attention_overrideable(
-        query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2),
-        bias.defined() ? optional(bias) : std::nullopt, dropout, is_causal,
-        /*return_debug_mask=*/false, scale);
-    return {std::get<0>(results).transpose(1, 2), std::get<1>(results).detach()};
-  }
-
-  // One batch row holds every sequence, and `starts` say where each begins and the last one ends.
-  std::pair<Tensor, std::vector<Tensor>> run_packed(const Tensor& query, const Tensor& key,
-                                                    const Tensor& value, const Tensor& query_starts,
-                                                    const Tensor& key_starts) const {
-    TORCH_CHECK(
-        key_starts.defined() && query_starts.dim() == 1 && query_starts.numel() > 1 &&
-            query_starts.sizes() == key_starts.sizes() && query.size(0) == 1,
-        "Packed attention needs a batch of one, and as many offsets for keys as for queries");
-    const auto sequence = [](const Tensor& packed, const Tensor& starts, int64_t index) {
-      const auto start = starts[index].item<int64_t>();
-      return packed.narrow(1, start, starts[index + 1].item<int64_t>() - start);
-    };
-    std::vector<Tensor> outputs, log_sums;
-    for (int64_t i = 0; i + 1 < query_starts.numel(); ++i) {
-      auto [output, sums] = run(sequence(query, query_starts, i), sequence(key, key_starts, i),
-                                sequence(value, key_starts, i), {});
-      outputs.push_back(std::move(output));
-      log_sums.push_back(std::move(sums));
-    }
-    return {at::cat(outputs, 1), log_sums};
-  }
-};
-
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> flash_attention_forward(
-    const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& query_starts,
-    const Tensor& key_starts, const IValue& /*longest_query*/, const IValue& /*longest_key*/,
-    double dropout, bool is_causal, bool returns_debug_mask, optional<double> scale,
-    optional<int64_t> before, optional<int64_t> after, const Tensor& used_keys,
-    const Tensor& alibi_slopes, const Tensor& block_table) {
-  TORCH_CHECK(query.scalar_type() == at::kHalf || query.scalar_type() == at::kBFloat16,
-              "FlashAttention only support fp16 and bf16 data type");
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !returns_debug_mask && !used_keys.defined() && !alibi_slopes.defined() &&
-          !block_table.defined(),
-      "torch_ampdev has no debug mask, seqused_k, alibi_slopes or block_table. Call "
-      "scaled_dot_product_attention with a mask.");
-  const auto limit = [](optional<int64_t> size) { return size >= 0 ? size : std::nullopt; };
-  const DirectAttention attention{dropout, scale, {limit(before), is_causal ? 0 : limit(after)}};
-  Tensor output, log_sums;
-  if (query_starts.defined()) {
-    const auto [packed, sums] = attention.run_packed(query.unsqueeze(0), key.unsqueeze(0),
-                                                     value.unsqueeze(0), query_starts, key_starts);
-    output = packed.squeeze(0);
-    log_sums = at::cat(sums, 2).squeeze(0);
-  } else {
-    std::tie(output, log_sums) = attention.run(query, key, value, {});
-  }
-  const auto state = query.options().dtype(at::kUInt64);
-  return {output, log_sums, at::zeros({2}, state), at::zeros({}, state), query.new_empty({0})};
+Tensor to_heads_first(const Tensor& tensor, HeadsOrder order) {
+  if (order == HeadsOrder::heads_first) return tensor;
+  const int64_t dims = order == HeadsOrder::packed ? 3 : 4;
+  TORCH_CHECK(tensor.dim() == dims, "This attention op takes tensors of ", dims,
+              " dimensions, but got one of shape ", tensor.sizes());
+  return (order == HeadsOrder::packed ? tensor.unsqueeze(0) : tensor).transpose(1, 2);
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt> efficient_attention_forward(
-    const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias,
-    const Tensor& query_starts, const Tensor& key_starts, optional<c10::SymInt> longest_query,
-    optional<c10::SymInt> longest_key, double dropout, int64_t mask_type, bool saves_log_sums,
-    optional<double> scale, const Tensor& used_keys, optional<int64_t> window_size) {
+Tensor from_heads_first(const Tensor& tensor, HeadsOrder order) {
+  if (order == HeadsOrder::heads_first) return tensor;
+  return order == HeadsOrder::packed ? tensor.transpose(1, 2).squeeze(0) : tensor.transpose(1, 2);
+}
+
+// A call of a forward or a backward op, whose arguments have the same names.
+struct KernelCall {
+  KernelCall(const Call& call, HeadsOrder order, const Tensor& mask, KeyWindow window,
+             SequenceStarts starts)
+      : call(call),
+        order(order),
+        batch{input("query"),
+              input("key"),
+              input("value"),
+              mask,
+              call["dropout_p"].toDouble(),
+              call["scale"].toOptional<double>(),
+              window,
+              std::move(starts)} {
+    batch.check();
+    for (const char* name : {"seqused_k", "seqlen_k", "alibi_slopes", "block_table"}) {
+      TORCH_CHECK_NOT_IMPLEMENTED(!call.tensor(name).defined(), "torch_ampdev has no ", name,
+                                  ". Call scaled_dot_product_attention with a mask.");
+    }
+    TORCH_CHECK_NOT_IMPLEMENTED(call.find("return_debug_mask").toOptional<bool>() != true,
+                                "torch_ampdev has no debug mask to return");
+  }
+
+  Tensor input(const char* name) const { return to_heads_first(call[name].toTensor(), order); }
+
+  // Flash attention's and cuDNN's: one for each query of each head.
+  std::tuple<Tensor, Tensor, runtime::PhiloxState> forward() const {
+    const Tensor output = batch.new_output();
+    const Tensor log_sums = at::empty(output.sizes().slice(0, 3), at::kFloat);
+    const runtime::PhiloxState state = batch.forward(call, output, log_sums);
+    return {from_heads_first(output, order),
+            order == HeadsOrder::packed ? log_sums.squeeze(0) : log_sums, state};
+  }
+
+  Stack backward(const Tensor& log_sums, runtime::PhiloxState state,
+                 bool is_masks_wanted = false) const {
+    const auto [of_query, of_key, of_value, of_mask] = batch.gradients(
+        {input("out"), order == HeadsOrder::packed ? log_sums.unsqueeze(0) : log_sums, state},
+        to_heads_first(call.values.front().toTensor(), order), is_masks_wanted);
+    Stack results{from_heads_first(of_query, order), from_heads_first(of_key, order),
+                  from_heads_first(of_value, order), of_mask};
+    results.resize(call.op.schema().returns().size());
+    return results;
+  }
+
+  const Call& call;
+  const HeadsOrder order;
+  const AttentionBatch batch;
+};
+
+// Autograd calls a backward op without a gradient if only another result was used.
+template <Stack (*kBackward)(const Call&)>
+Stack if_given_a_gradient(const Call& call, const Tensor& upstream) {
+  return upstream.defined() ? kBackward(call) : Stack(call.op.schema().returns().size(), Tensor());
+}
+
+bool is_public_backend(const Call& call) {
+  return call.family().starts_with("_scaled_dot_product");
+}
+
+KernelCall flash_call(const Call& call) {
+  const at::ScalarType type = call["query"].toTensor().scalar_type();
+  TORCH_CHECK(is_16_bit_float(type), "FlashAttention only support fp16 and bf16 data type");
+  const auto limit = [&](const char* name) {
+    const auto size = call.find(name).toOptional<int64_t>();
+    return size >= 0 ? size : std::nullopt;
+  };
+  const KeyWindow window{limit("window_size_left"),
+                         call["is_causal"].toBool() ? 0 : limit("window_size_right"),
+                         /*ends_align=*/true};
+  const SequenceStarts starts{call.tensor("cum_seq_q"), call.tensor("cum_seq_k")};
+  const HeadsOrder order = starts.of_queries.defined() ? HeadsOrder::packed
+                           : is_public_backend(call)   ? HeadsOrder::heads_first
+                                                       : HeadsOrder::positions_first;
+  return {call, order, {}, window, starts};
+}
+
+Stack flash_forward(const Call& call) {
+  const KernelCall flash = flash_call(call);
+  const int64_t width = flash.batch.query.size(3);
+  AMPDEV_CHECK_AS_CUDA(ampdrv::current_model().major >= 8,
+                       "FlashAttention only supports Ampere GPUs or newer.");
+  AMPDEV_CHECK_AS_CUDA(width % 8 == 0, "head_size must be a multiple of 8, but is ", width);
+  AMPDEV_CHECK_AS_CUDA(width <= 256,
+                       "FlashAttention forward only supports head dimension at most 256");
+  const auto [output, log_sums, state] = flash.forward();
+  const Tensor words = at::stack({as_saved_word(state.seed), as_saved_word(state.offset)});
+  Stack results{output, log_sums, words.view(at::kUInt64), at::zeros({}, at::kUInt64),
+                output.new_empty({0})};
+  if (is_public_backend(call)) {
+    results.insert(results.begin() + 2,
+                   {Tensor(), Tensor(), flash.batch.query.size(2), flash.batch.key.size(2)});
+  }
+  return results;
+}
+
+Stack flash_backward(const Call& call) {
+  const KernelCall flash = flash_call(call);
+  runtime::PhiloxState state{};
+  if (flash.batch.dropout > 0) {
+    const Tensor words =
+        call[is_public_backend(call) ? "philox_seed" : "rng_state"].toTensor().view(at::kLong);
+    state = flash.batch.saved_state(words[0], words[1]);
+  }
+  return flash.backward(call["logsumexp"].toTensor(), state);
+}
+
+KernelCall cudnn_call(const Call& call) {
+  TORCH_CHECK(is_16_bit_float(call["query"].toTensor().scalar_type()),
+              "cuDNN attention only supports float16 and bfloat16");
+  TORCH_CHECK(ampdrv::current_model().major >= 8, "cuDNN attention needs compute capability 8.0");
+  const SequenceStarts starts{call.tensor("cum_seq_q"), call.tensor("cum_seq_k")};
+  return {call, starts.of_queries.defined() ? HeadsOrder::packed : HeadsOrder::heads_first,
+          call.tensor("attn_bias"), KeyWindow::causal_if(call["is_causal"].toBool()), starts};
+}
+
+Stack cudnn_forward(const Call& call) {
+  const KernelCall cudnn = cudnn_call(call);
+  const auto [output, log_sums, state] = cudnn.forward();
+  const bool is_packed = cudnn.order == HeadsOrder::packed;
+  return {output,
+          is_packed ? log_sums : log_sums.unsqueeze(-1),
+          cudnn.batch.starts.of_queries,
+          cudnn.batch.starts.of_keys,
+          is_packed ? call["max_q"] : cudnn.batch.query.size(2),
+          is_packed ? call["max_k"] : cudnn.batch.key.size(2),
+          as_saved_word(state.seed),
+          as_saved_word(state.offset),
+          Tensor()};
+}
+
+Stack cudnn_backward(const Call& call) {
+  const KernelCall cudnn = cudnn_call(call);
+  const Tensor& log_sums = call["logsumexp"].toTensor();
+  return cudnn.backward(
+      log_sums.dim() == 4 ? log_sums.squeeze(-1) : log_sums,
+      cudnn.batch.saved_state(call.tensor("philox_seed"), call.tensor("philox_offset")));
+}
+
+KernelCall efficient_call(const Call& call, std::optional<int64_t> window_size) {
   constexpr int64_t kNoMask = 0, kCausalFromEnd = 2;
+  const int64_t mask_type = call["custom_mask_type"].toInt();
   TORCH_CHECK(mask_type >= kNoMask && mask_type <= kCausalFromEnd,
               "invalid value for `custom_mask_type`");
-  const bool is_packed = query_starts.defined();
-  TORCH_CHECK(!is_packed || longest_query, "cu_seqlens_q needs max_seqlen_q");
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !used_keys.defined() && !(is_packed && bias.defined()),
-      "torch_ampdev has no seqlen_k, and no bias for packed sequences. Call "
-      "scaled_dot_product_attention with a mask.");
-  DirectAttention attention{
-      dropout, scale, {std::nullopt, std::nullopt, mask_type == kCausalFromEnd}};
-  if (mask_type != kNoMask) attention.window.after = 0;
-  if (window_size > 0) attention.window.before = *window_size - 1;
+  KeyWindow window = KeyWindow::causal_if(mask_type != kNoMask);
+  window.ends_align = mask_type == kCausalFromEnd;
+  if (window_size > 0) window.before = *window_size - 1;
+  return {call,
+          HeadsOrder::positions_first,
+          call.tensor("bias"),
+          window,
+          {call.tensor("cu_seqlens_q"), call.tensor("cu_seqlens_k"), /*has_log_sums_apart=*/true}};
+}
 
-  Tensor output;
-  std::vector<Tensor> log_sums(1);
-  if (is_packed) {
-    std::tie(output, log_sums) = attention.run_packed(query, key, value, query_starts, key_starts);
-  } else {
-    std::tie(output, log_sums[0]) = attention.run(query, key, value, bias);
-  }
-  const int64_t queries = is_packed ? longest_query->expect_int() : query.size(1);
-  const int64_t saved = saves_log_sums ? kernels::round_up(queries, 32) : 0;
-  for (Tensor& sums : log_sums)
-    sums = at::constant_pad_nd(sums, {0, saved - sums.size(2)}, INFINITY);
-  const auto state = query.options().dtype(at::kLong);
+Stack efficient_forward(const Call& call, const Tensor& query, const Tensor& key,
+                        const Tensor& value) {
+  const auto window_size = call["window_size"].toOptional<int64_t>();
+  const AttentionBatch batch = efficient_call(call, window_size).batch;
+  const Tensor& starts = batch.starts.of_queries;
+  TORCH_CHECK(!starts.defined() || call["max_seqlen_q"].toOptional<int64_t>() >= 0,
+              "cu_seqlens_q needs max_seqlen_q");
+  const int64_t queries = starts.defined() ? call["max_seqlen_q"].toInt() : query.size(1);
+  const Tensor output =
+      query.new_empty({query.size(0), query.size(1), query.size(2), value.size(3)});
+  const Tensor log_sums =
+      at::empty({starts.defined() ? starts.numel() - 1 : query.size(0), query.size(2),
+                 call["compute_log_sumexp"].toBool() ? kernels::round_up(queries, 32) : 0},
+                at::kFloat);
+  const runtime::PhiloxState state = batch.forward(call, output.transpose(1, 2), log_sums);
+  // Autograd does not tell the backward op of the window, so that travels with the offset.
+  const Tensor offset = as_saved_word(state.offset);
   return {output,
-          at::cat(log_sums),
-          at::zeros({}, state),
-          at::zeros({}, state),
+          log_sums,
+          as_saved_word(state.seed),
+          window_size > 0 ? at::stack({offset, as_saved_word(*window_size)}) : offset,
           queries,
-          longest_key.value_or(key.size(1))};
+          call["max_seqlen_k"].toOptional<int64_t>().value_or(key.size(1))};
+}
+
+Stack efficient_backward(const Call& call) {
+  Tensor offset = call["philox_offset"].toTensor();
+  auto window_size = call["window_size"].toOptional<int64_t>();
+  if (offset.numel() == 2) {
+    window_size = offset[1].item<int64_t>();
+    offset = offset[0];
+  }
+  const KernelCall efficient = efficient_call(call, window_size);
+  return efficient.backward(call["logsumexp"].toTensor(),
+                            efficient.batch.saved_state(call.tensor("philox_seed"), offset),
+                            call["bias_requires_grad"].toBool());
 }
 
 }  // namespace
 
-AMPDEV_DEVICE_OPS(table) {
-  const std::vector keys = {runtime::identity().dense_key, runtime::identity().autograd_key};
-  table.add(cuda_only, {"_flash_attention_forward"}, flash_attention_forward, keys);
-  table.add(cuda_only, {"_efficient_attention_forward"}, efficient_attention_forward, keys);
+AMPDEV_HOST_KERNELS(table) {
+  table.add(cuda_only, {"_flash_attention_forward", "_scaled_dot_product_flash_attention"},
+            flash_forward);
+  table.add(cuda_only,
+            {"_flash_attention_backward", "_scaled_dot_product_flash_attention_backward"},
+            if_given_a_gradient<flash_backward>);
+  table.add(cuda_only, {"_cudnn_attention_forward", "_scaled_dot_product_cudnn_attention"},
+            cudnn_forward);
+  table.add(cuda_only,
+            {"_cudnn_attention_backward", "_scaled_dot_product_cudnn_attention_backward"},
+            if_given_a_gradient<cudnn_backward>);
+  table.add(cuda_only, {"_efficient_attention_forward"}, efficient_forward);
+  table.add(cuda_only, {"_efficient_attention_backward"}, if_given_a_gradient<efficient_backward>);
 }
 
 }  // namespace torch_ampdev::ops

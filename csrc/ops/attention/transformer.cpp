@@ -4,12 +4,42 @@
 
 #include <cmath>
 
+#include "ops/attention/backends.h"
 #include "ops/prelude.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
 constexpr int64_t kPaddingMaskType = 1;
+
+// CUDA runs plain self-attention on a fused kernel, whose scores are fp32. All else takes the CPU's
+// steps, which round the scores to the input's dtype and so can overflow.
+std::optional<std::tuple<Tensor, Tensor>> attend_to_self(
+    const Tensor& query, const Tensor& key, const Tensor& value, int64_t width, int64_t heads,
+    const Tensor& in_weight, const Tensor& in_bias, const Tensor& out_weight,
+    const Tensor& out_bias, const Tensor& mask, bool need_weights) {
+  TORCH_CHECK(heads > 0, "num_heads must be greater than 0, but is ", heads);
+  if (!query.is_same(key) || !key.is_same(value) || mask.defined() || need_weights ||
+      width % (8 * heads) != 0 || query.dim() != 3 || query.size(2) != width ||
+      query.numel() == 0 || in_weight.sizes() != at::IntArrayRef{3 * width, width} ||
+      in_bias.sizes() != at::IntArrayRef{3 * width}) {
+    return kLeaveToAten;
+  }
+  if (query.is_nested() && query._nested_tensor_size().select(1, 0).min().item<int64_t>() <= 1) {
+    return kLeaveToAten;
+  }
+  const int64_t batch = query.size(0);
+  const auto split_heads = [&](const Tensor& x) {
+    return x.reshape({batch, -1, heads, width / heads}).transpose(1, 2);
+  };
+  if (!does_fast_path_fuse(split_heads(query))) return kLeaveToAten;
+  const std::vector<Tensor> parts = at::linear(query, in_weight, in_bias).chunk(3, -1);
+  const Tensor mixed = at::scaled_dot_product_attention(
+      split_heads(parts[0]), split_heads(parts[1]), split_heads(parts[2]));
+  return std::tuple(
+      at::linear(mixed.transpose(1, 2).reshape({batch, -1, width}), out_weight, out_bias),
+      Tensor());
+}
 
 // A mask to add to scores of shape (batch, head, query, key).
 std::optional<Tensor> additive_mask(const std::optional<Tensor>& mask, std::optional<int64_t> type,
@@ -88,8 +118,9 @@ bool never_nest(const Tensor&, const Tensor&) { return false; }
 }  // namespace
 
 AMPDEV_DEVICE_OPS(table) {
-  table.add(structure, {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"},
-            leave_to_aten);
+  table.add(cuda_rule, {"_native_multi_head_attention"}, attend_to_self,
+            {runtime::identity().dense_key, runtime::identity().nested_key});
+  table.add(structure, {"_transformer_encoder_layer_fwd"}, leave_to_aten);
   const std::vector autocast = {runtime::identity().autocast_key};
   table.add(cuda_rule, {"_native_multi_head_attention"}, TORCH_FN(attend_unfused), autocast);
   table.add(cuda_rule, {"_transformer_encoder_layer_fwd"}, TORCH_FN(encode_unfused), autocast);

@@ -41,7 +41,6 @@ def test_libraries_are_steered_to_their_plain_paths():
     from torch.utils._triton import has_triton
 
     assert not has_triton()
-    assert not torch.backends.cuda.is_flash_attention_available()
     assert os.environ["USE_HUB_KERNELS"] == "0"
 
 
