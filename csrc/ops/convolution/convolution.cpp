@@ -1,5 +1,8 @@
 #include "kernels/convolution/convolution.h"
 
+#include <ATen/TracerMode.h>
+
+#include "bridge/bridge.h"
 #include "kernels/isa.h"
 #include "ops/checks.h"
 #include "ops/widen.h"
@@ -170,7 +173,17 @@ Results convolve_backward(const Call& call, const Tensor& upstream) {
   return Stack{to_input, to_weight, wanted.get(2) ? bias_gradient(upstream) : Tensor()};
 }
 
+// torch.jit.trace records not this op but the `_convolution` that its composite calls, so that one
+// must be given the device's tensors.
+Results convolve_unless_tracing(const Arguments& call) {
+  if (at::tracer::impl::is_dispatch_enabled()) return kLeaveToAten;
+  static const auto& bridged = *new auto(std::make_shared<bridge::BridgedOp>(call.op));
+  return bridged->run(call.values);
+}
+
 }  // namespace
+
+AMPDEV_DEVICE_OPS(table) { table.add(structure, {"convolution"}, convolve_unless_tracing); }
 
 // These are composites that choose a kernel by device, so they must see CPU tensors.
 AMPDEV_HOST_KERNELS(table) {

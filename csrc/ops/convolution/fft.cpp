@@ -50,12 +50,17 @@ struct TransformRequest {
     } else {
       transformed = as_list(dims);
     }
-    for (const int64_t dim : transformed) sizes.push_back(result.size(dim));
+    for (const int64_t dim : transformed) sizes.push_back(size_of(result, dim));
     if (is_one_sided && !sizes.empty()) {
-      sizes.back() =
-          wanted.empty() || wanted.back() == -1 ? input.size(transformed.back()) : wanted.back();
+      sizes.back() = wanted.empty() || wanted.back() == -1 ? size_of(input, transformed.back())
+                                                           : wanted.back();
     }
     return sizes;
+  }
+
+  // Under torch.export this fixes one size, where `size` would fix them all.
+  static int64_t size_of(const Tensor& tensor, int64_t dim) {
+    return tensor.sym_size(dim).guard_int(__FILE__, __LINE__);
   }
 
   static at::DimVector as_list(const c10::IValue& value) {

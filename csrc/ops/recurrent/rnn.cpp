@@ -31,8 +31,16 @@ Stack differentiate_rnn(const Arguments& call, const Tensor& input) {
   const Tensor batch_sizes = call.tensor("batch_sizes");
   TORCH_CHECK(!batch_sizes.defined() || batch_sizes.is_cpu(),
               "batch_sizes tensor should be on CPU, but got ", batch_sizes.device());
-  const bool uses_cudnn = would_use_cudnn(input);
   Stack stack = call.values.vec();
+  // torch.export and AOTAutograd trace with symbolic sizes, which only Python's decomposition
+  // takes.
+  if (c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::PythonDispatcher)) {
+    call.op.redispatchBoxed(
+        c10::DispatchKeySet({c10::DispatchKey::PythonDispatcher, runtime::identity().dense_key}),
+        &stack);
+    return stack;
+  }
+  const bool uses_cudnn = would_use_cudnn(input);
   Results fused;
   if (uses_cudnn && !has_other_derivatives()) {
     refuse_second_derivatives(stack);
