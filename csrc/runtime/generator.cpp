@@ -5,6 +5,7 @@
 #include <c10/util/hash.h>
 
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "runtime/devices.h"
@@ -18,43 +19,57 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
   explicit PhiloxGenerator(c10::Device device)
       : GeneratorImpl(device, c10::DispatchKeySet(identity().dense_key)) {}
 
-  uint64_t current_seed() const override { return state_.seed; }
-  void set_current_seed(uint64_t seed) override { state_ = {seed, 0}; }
+  uint64_t current_seed() const override { return state_->seed; }
+  void set_current_seed(uint64_t seed) override { *state_ = {seed, 0}; }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
-    return state_.seed;
+    return state_->seed;
   }
 
-  uint64_t get_offset() const override { return state_.offset; }
+  uint64_t get_offset() const override { return state_->offset; }
   void set_offset(uint64_t offset) override {
     TORCH_CHECK(offset % 4 == 0, "offset must be a multiple of 4");
-    state_.offset = offset;
+    state_->offset = offset;
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    auto bytes = at::detail::empty_cpu({int64_t{sizeof(state_)}}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof(state_));
+    auto bytes = at::detail::empty_cpu({int64_t{sizeof(PhiloxState)}}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), state_.get(), sizeof(PhiloxState));
     return bytes.getIntrusivePtr();
   }
   // Like CUDA, it also takes the seed alone, which is what old checkpoints hold.
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
     const auto size = static_cast<size_t>(bytes.numel());
-    TORCH_CHECK(size == sizeof(state_) || size == sizeof(state_.seed), "RNG state is wrong size");
+    TORCH_CHECK(size == sizeof(PhiloxState) || size == sizeof(state_->seed),
+                "RNG state is wrong size");
     PhiloxState state{0, 0};
     std::memcpy(&state, bytes.data(), size);
     set_offset(state.offset);
-    state_.seed = state.seed;
+    state_->seed = state.seed;
+  }
+
+  // These share the state, where the two above copy it.
+  c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override {
+    auto twin = c10::make_intrusive<PhiloxGenerator>(device());
+    twin->state_ = state_;
+    return twin;
+  }
+  void graphsafe_set_state(const c10::intrusive_ptr<c10::GeneratorImpl>& other) override {
+    const auto* source = dynamic_cast<const PhiloxGenerator*>(other.get());
+    TORCH_CHECK(source, "Expected a ", identity().name, " Generator");
+    state_ = source->state_;
   }
 
  private:
   PhiloxGenerator* clone_impl() const override {
     auto* copy = new PhiloxGenerator(device());
-    copy->state_ = state_;
+    *copy->state_ = *state_;
     return copy;
   }
 
-  PhiloxState state_{c10::default_rng_seed_val, 0};
+  std::shared_ptr<PhiloxState> state_ =
+      std::make_shared<PhiloxState>(PhiloxState{c10::default_rng_seed_val, 0});
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "runtime/pinned_memory.h"
 
+#include <ATen/Context.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
@@ -37,10 +38,16 @@ class PinnedAllocator final : public at::HostAllocator {
 
   bool holds(const void* data) {
     const std::lock_guard lock(mutex_);
-    auto block = sizes_.upper_bound(address_of(data));
-    if (block == sizes_.begin()) return false;
-    --block;
-    return address_of(data) < block->first + block->second;
+    return is_any_pinned(address_of(data), 1);
+  }
+
+  bool pin(uintptr_t address, size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return !is_any_pinned(address, bytes) && registered_.emplace(address, bytes).second;
+  }
+  bool unpin(uintptr_t address) {
+    const std::lock_guard lock(mutex_);
+    return registered_.erase(address) > 0;
   }
 
   bool record_event(void* data, void*, c10::Stream) override { return holds(data); }
@@ -67,6 +74,18 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
  private:
+  using Ranges = std::map<uintptr_t, size_t>;  // Sizes by address.
+
+  bool is_any_pinned(uintptr_t address, size_t bytes) const {
+    const auto overlaps = [&](const Ranges& ranges) {
+      auto last = ranges.lower_bound(address + bytes);
+      if (last == ranges.begin()) return false;
+      --last;
+      return address < last->first + last->second;
+    };
+    return overlaps(sizes_) || overlaps(registered_);
+  }
+
   static uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
   static void release(void* data) {
@@ -82,7 +101,8 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
   std::mutex& mutex_ = ampdrv::fork_safe_mutex<PinnedAllocator>();
-  std::map<uintptr_t, size_t> sizes_;
+  Ranges sizes_;
+  Ranges registered_;  // Memory that the program owns.
   c10::CachingAllocator::Stat allocations_;
   c10::CachingAllocator::Stat allocated_bytes_;
 };
@@ -92,6 +112,13 @@ class PinnedAllocator final : public at::HostAllocator {
 c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
 
 bool is_pinned(const void* data) { return PinnedAllocator::instance().holds(data); }
+
+bool pin(uintptr_t address, size_t bytes) {
+  at::globalContext().lazyInitDevice(identity().device_type);  // Until then, ATen does not ask.
+  return PinnedAllocator::instance().pin(address, bytes);
+}
+
+bool unpin(uintptr_t address) { return PinnedAllocator::instance().unpin(address); }
 
 void register_pinned_allocator() {
   at::setHostAllocator(identity().device_type, &PinnedAllocator::instance(), /*priority=*/1);

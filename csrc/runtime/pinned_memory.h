@@ -10,6 +10,11 @@ c10::Allocator* pinned_allocator();
 
 bool is_pinned(const void* data);
 
+// For memory that the program owns. Each is false, and does nothing, if the range overlaps a pinned
+// one, or if `pin` was not given the address.
+bool pin(uintptr_t address, size_t bytes);
+bool unpin(uintptr_t address);
+
 void register_pinned_allocator();
 
 }  // namespace torch_ampdev::runtime

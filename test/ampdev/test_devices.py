@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from torch_ampdev import ampdev
+from torch_ampdev import _C, ampdev
 
 
 def test_the_modules_are_one_under_every_name():
@@ -94,6 +94,60 @@ def test_models(name, geometry, capability, has_bf16):
         assert ampdev.get_device_capability() == capability
         assert ampdev.is_bf16_supported() == has_bf16
     assert ampdev.get_device_name() == "h100"
+
+
+# Recorded on an H100 80GB HBM3, less what tells one such card from another.
+H100 = {
+    "L2_cache_size": 52428800,
+    "clock_rate": 1980000,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+    "major": 9,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "memory_bus_width": 5120,
+    "memory_clock_rate": 2619000,
+    "minor": 0,
+    "multi_processor_count": 132,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 49152,
+    "shared_memory_per_block_optin": 232448,
+    "shared_memory_per_multiprocessor": 233472,
+    "warp_size": 32,
+}
+
+
+def test_an_h100_has_the_recorded_properties():
+    card = ampdev.get_device_properties()
+    own = {
+        "name",
+        "gcnArchName",
+        "total_memory",
+        "uuid",
+        "pci_bus_id",
+        "pci_device_id",
+        "pci_domain_id",
+    }
+    assert {name for name in dir(card) if name[0] != "_"} == own | set(H100)
+    assert {name: getattr(card, name) for name in H100} == H100
+    assert card.gcnArchName == card.name
+    assert repr(card).endswith("pci_domain_id=0, L2_cache_size=50MB)")
+
+
+@pytest.mark.parametrize(("name", "published"), [("a100", 2039), ("t4", 320), ("gtx1080ti", 484)])
+def test_the_memory_figures_give_the_published_gigabytes_a_second(name, published):
+    with ampdev.use_model(name):
+        card = ampdev.get_device_properties()
+    assert 2 * card.memory_clock_rate * card.memory_bus_width // 8 // 10**6 == published
+
+
+@pytest.mark.parametrize("name", _C.model_names())
+def test_every_model_has_properties_that_tell_its_cards_apart(name):
+    with ampdev.use_model(name):
+        first, second = map(ampdev.get_device_properties, range(2))
+    assert (first.uuid != second.uuid, first.pci_bus_id != second.pci_bus_id) == (True, True)
+    assert first.shared_memory_per_block <= first.shared_memory_per_block_optin
+    assert first.shared_memory_per_block_optin <= first.shared_memory_per_multiprocessor
 
 
 def test_a_model_holds_in_backward(device):

@@ -66,3 +66,17 @@ def test_checkpointing_replays_dropout_and_autocast(device, use_reentrant):
 
     recomputed = gradient(lambda x: checkpoint(block, x, use_reentrant=use_reentrant))
     assert torch.equal(recomputed, gradient(block))
+
+
+def test_a_graph_safe_state_is_shared_and_not_copied(device):
+    generator, other = (torch.Generator(device).manual_seed(seed) for seed in (1, 2))
+    original, copy = generator.graphsafe_get_state(), generator.clone_state()
+    expected = torch.rand(5, device=device, generator=other.clone_state())
+    generator.graphsafe_set_state(other)
+    assert torch.equal(torch.rand(5, device=device, generator=generator), expected)
+    assert other.get_offset() == generator.get_offset() > 0
+    generator.graphsafe_set_state(original)
+    torch.rand(5, device=device, generator=generator)
+    assert (original.initial_seed(), original.get_offset(), copy.get_offset()) == (1, 4, 0)
+    with pytest.raises(RuntimeError, match=f"Expected a {device} Generator"):
+        generator.graphsafe_set_state(torch.Generator())

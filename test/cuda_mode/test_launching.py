@@ -133,12 +133,16 @@ def test_cuda_visible_devices_is_read_until_the_first_use():
 
         with pytest.raises(RuntimeError, match="No CUDA GPUs are available"):
             torch.ones(1).cuda()
-        counts = {"": 0, "-1": 0, "3": 0, "GPU-8f": 0, "0,1,2": 3, "1,7,0": 1, "2,0": 2}
+        uuids = torch.cuda._raw_device_uuid_nvml()
+        counts = {uuids[1][:12]: 1, "MIG-0": 0}
+        counts |= {"": 0, "-1": 0, "3": 0, "GPU-8f": 0, "0,1,2": 3, "1,7,0": 1, "2,0": 2}
         for value, count in counts.items():
             os.environ["CUDA_VISIBLE_DEVICES"] = value
             assert (torch.cuda.device_count(), torch.cuda.is_available()) == (count, count > 0)
         torch.ones(1, device="cuda:1", requires_grad=True).backward()
         del os.environ["CUDA_VISIBLE_DEVICES"]
+        cards = [f"GPU-{torch.cuda.get_device_properties(i).uuid}" for i in range(2)]
+        assert cards == [uuids[2], uuids[0]]
         assert torch.cuda.device_count() == len(torch.ampdev.get_rng_state_all()) == 2
         with pytest.raises(RuntimeError, match="invalid device ordinal"):
             torch.ones(1, device="cuda:2")

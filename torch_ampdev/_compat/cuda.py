@@ -6,7 +6,7 @@ from torch_ampdev._compat.patching import provide
 
 
 def skip_capability_check() -> None:
-    """We list no compiled architectures, which 2.11 takes to mean that no card is supported."""
+    """Each release warns of cards that its own builds leave out. Our kernels serve them all."""
     queued = torch.cuda._queued_calls
     queued[:] = [call for call in queued if call[0] is not torch.cuda._check_capability]
 

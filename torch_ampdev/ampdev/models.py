@@ -3,9 +3,33 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from uuid import NAMESPACE_OID, UUID, uuid5
 
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev._utils import DeviceLike, existing_index
+
+_KIB = 1024
+
+# What only the properties report. The driver's table has what kernels depend on. The H100's are
+# recorded, and the others are NVIDIA's published figures.
+_FIGURES = {
+    # The clock and the memory's in MHz, the memory bus in bits, and the L2 cache in KiB.
+    "h100": (1980, 2619, 5120, 51200),
+    "a100": (1410, 1593, 5120, 40960),
+    "t4": (1590, 5001, 256, 4096),
+    "gtx1080ti": (1582, 5505, 352, 2816),
+}
+# CUDA has no figures for these, so they borrow from the card whose geometry they have.
+_FIGURES.update(dict.fromkeys(("ascend910a", "ascend910b"), _FIGURES["h100"]))
+
+# By compute capability, in KiB: a multiprocessor's, and the most that a block can ask for.
+_SHARED_MEMORY = {
+    (6, 1): (96, 48),
+    (7, 0): (96, 96),
+    (7, 5): (64, 64),
+    (8, 0): (164, 163),
+    (9, 0): (228, 227),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +46,38 @@ class DeviceProperties:
     shared_memory_per_block: int = 49152
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
+    shared_memory_per_multiprocessor: int = 0
+    shared_memory_per_block_optin: int = 0
+    L2_cache_size: int = 0
+    clock_rate: int = 0  # In kHz, as is the memory's.
+    memory_clock_rate: int = 0
+    memory_bus_width: int = 0
+    pci_bus_id: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
+
+    @property
+    def uuid(self) -> UUID:
+        return card_uuid(self.pci_bus_id)
+
+    @property
+    def gcnArchName(self) -> str:
+        """An AMD card's architecture. For any other, torch repeats the name."""
+        return self.name
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(name={self.name!r}, major={self.major}, minor={self.minor}, "
+            f"total_memory={self.total_memory >> 20}MB, "
+            f"multi_processor_count={self.multi_processor_count}, uuid={self.uuid}, "
+            f"pci_bus_id={self.pci_bus_id}, pci_device_id={self.pci_device_id}, "
+            f"pci_domain_id={self.pci_domain_id}, L2_cache_size={self.L2_cache_size >> 20}MB)"
+        )
+
+
+def card_uuid(card: int) -> UUID:
+    """The same in every process, so that ranks can tell whether they share a card."""
+    return uuid5(NAMESPACE_OID, f"torch_ampdev.{card}")
 
 
 @contextlib.contextmanager
@@ -47,8 +103,9 @@ def clear_overflow_flag(device: DeviceLike = None) -> None:
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
-    existing_index(device)
     model = _C.current_model()
+    clock, memory_clock, bus_width, cache = _FIGURES[model.name]
+    shared_memory, shared_memory_of_a_block = _SHARED_MEMORY[model.major, model.minor]
     return DeviceProperties(
         name=model.name,
         major=model.major,
@@ -56,6 +113,13 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
         total_memory=_C.device_memory(),
         multi_processor_count=model.multiprocessors,
         max_threads_per_multi_processor=model.threads_per_multiprocessor,
+        shared_memory_per_multiprocessor=shared_memory * _KIB,
+        shared_memory_per_block_optin=shared_memory_of_a_block * _KIB,
+        L2_cache_size=cache * _KIB,
+        clock_rate=clock * 1000,
+        memory_clock_rate=memory_clock * 1000,
+        memory_bus_width=bus_width,
+        pci_bus_id=existing_index(device),
     )
 
 

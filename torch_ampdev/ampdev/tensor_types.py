@@ -1,11 +1,26 @@
 """The legacy tensor types, such as `torch.ampdev.FloatTensor`."""
 
+import warnings
 from typing import Any
 
 import torch
 
 from torch_ampdev._native import device_type
 from torch_ampdev.ampdev._utils import DeviceLike, existing_device
+
+_has_warned = False
+
+
+def _warn_of_old_constructors() -> None:
+    """Once in a process, as torch does, in the words that programs filter on."""
+    global _has_warned
+    if not _has_warned or torch.is_warn_always_enabled():
+        _has_warned = True
+        warnings.warn(
+            "The torch.cuda.*DtypeTensor constructors are no longer recommended. Use a function "
+            "such as torch.tensor(data, dtype=*, device='cuda').",
+            stacklevel=3,
+        )
 
 
 class _TensorType(type):
@@ -22,6 +37,8 @@ class _TensorType(type):
         )
 
     def __call__(cls, *args: Any, device: DeviceLike = None, **kwargs: Any) -> torch.Tensor:
+        if cls.is_cuda:
+            _warn_of_old_constructors()
         # Tensor.new takes the same arguments: sizes, a sequence, a storage or a tensor.
         like = torch.empty(0, dtype=cls.dtype, device=existing_device(device))
         return like.new(*args, **kwargs)

@@ -10,10 +10,12 @@ import sys
 from ampdev_plugins.launch import ANNOUNCED
 from torch_ampdev import ampdev
 from torch_ampdev.cuda_mode import (
+    backends,
     compiled_code,
-    cudnn,
+    cudart,
     data_parallel,
     limits,
+    nccl,
     runtime,
     tensors,
     visibility,
@@ -21,7 +23,18 @@ from torch_ampdev.cuda_mode import (
 
 
 def install() -> None:
-    for part in (runtime, visibility, tensors, cudnn, data_parallel, limits, compiled_code):
+    parts = (
+        runtime,
+        cudart,
+        visibility,
+        tensors,
+        backends,
+        nccl,
+        data_parallel,
+        limits,
+        compiled_code,
+    )
+    for part in parts:
         part.install()
     if not os.environ.get(ANNOUNCED):
         os.environ[ANNOUNCED] = "1"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ampdev._compat.patching import provide, replace, returning
+from torch_ampdev._compat.patching import provide
 
 
 def install() -> None:
@@ -20,8 +20,6 @@ def install() -> None:
         _gather=_gather,
         _gather_out=lambda tensors, out, dim: out.copy_(_gather(tensors, dim, out.get_device())),
     )
-    # torch then reduces with plain additions.
-    replace(torch.cuda.nccl, is_available=returning(False))
 
 
 def _move(tensor: Tensor, index: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from torch_ampdev._compat.patching import provide, replace, returning
+from torch_ampdev._compat.patching import provide, replace
 
 _PLAIN_PATH = "Use the library's plain PyTorch path."
 
@@ -31,6 +31,11 @@ def _refusal(feature: str, way_out: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+def _when_on(refuse: Callable[..., NoReturn]) -> Callable[..., None]:
+    """A stand-in for a switch. Turning it off needs no GPU."""
+    return lambda is_on, *_, **__: refuse() if is_on else None
+
+
 def _refuse_graphs() -> None:
     refuse = _refusal("CUDA graphs", "Run the model eagerly.")
     replace(torch.cuda.CUDAGraph, __new__=staticmethod(refuse))
@@ -41,18 +46,23 @@ def _refuse_driver_features() -> None:
     history = _refusal("Memory snapshots", "Use torch.cuda.memory_stats or the profiler.")
     raw = _refusal("Raw CUDA handles and allocators", _PLAIN_PATH)
     pinned = _refusal("Pinned memory statistics", "Remove the call.")
+    syncs = _refusal("The sync debug mode", "Every op is synchronous here, so leave the mode off.")
+    tuning = _refusal("TunableOp", "Leave it off.")
     provide(
         torch._C,
         _cuda_memorySnapshot=history,
-        _cuda_record_memory_history=history,
-        _cuda_record_memory_history_legacy=history,
+        _cuda_record_memory_history=_when_on(history),
+        _cuda_record_memory_history_legacy=_when_on(history),
         _cuda_attach_out_of_memory_observer=history,
         _cuda_hostMemoryStats=pinned,
         _cuda_resetPeakHostMemoryStats=pinned,
         _cuda_resetAccumulatedHostMemoryStats=pinned,
-        _cuda_tunableop_enable=_refusal("TunableOp", "Leave it off."),
-        _cuda_tunableop_is_enabled=returning(False),
-        _cuda_set_sync_debug_mode=_set_sync_debug_mode,
+        _cuda_tunableop_enable=_when_on(tuning),
+        _cuda_tunableop_read_file=tuning,
+        _cuda_tunableop_set_numerical_check_tolerances=tuning,
+        _nccl_init_rank=_refusal("Raw NCCL communicators", "Use torch.distributed."),
+        _cuda_set_sync_debug_mode=_when_on(syncs),
+        _cuda_cudaCachingAllocator_enable=lambda is_on: None if is_on else raw(),
         _cuda_getCurrentBlasHandle=raw,
         _cuda_getCurrentSolverHandle=raw,
         _cuda_getStreamFromExternal=raw,
@@ -65,8 +75,3 @@ def _refuse_driver_features() -> None:
         torch.UntypedStorage,
         _share_cuda_=_refusal("Sharing a CUDA tensor between processes", "Send a CPU copy."),
     )
-
-
-def _set_sync_debug_mode(mode: int) -> None:
-    if mode != 0:
-        _refusal("The sync debug mode", "Every op is synchronous here, so leave the mode off.")()

@@ -5,7 +5,6 @@ Where it can, this supplies the `torch._C._cuda_*` function, and torch's own Pyt
 
 import itertools
 import threading
-import types
 
 import torch
 
@@ -13,6 +12,7 @@ from torch_ampdev import ampdev
 from torch_ampdev._compat.cuda import skip_capability_check
 from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
+from torch_ampdev.ampdev._utils import DeviceLike
 from torch_ampdev.ampdev.devices import _exchange_device
 
 # Programs parse `torch.version.cuda`, which a CPU build leaves as None.
@@ -33,6 +33,7 @@ def install() -> None:
     _install_streams()
     _install_generators()
     _install_memory()
+    _install_monitoring()
     replace(torch.cuda.nvtx, _nvtx=_Markers())
 
 
@@ -47,7 +48,9 @@ def _install_build_facts() -> None:
         torch._C,
         _has_cuda=True,
     )
-    provide(torch._C, _cuda_getArchFlags=_nothing)
+    cards = (_C.find_model(name, "") for name in _C.model_names())
+    capabilities = sorted({card.major * 10 + card.minor for card in cards})
+    provide(torch._C, _cuda_getArchFlags=returning(" ".join(f"sm_{c}" for c in capabilities)))
     skip_capability_check()
     # With no CUPTI, torch's profilers fall back on timing each op with events.
     replace(
@@ -80,14 +83,7 @@ def _install_devices() -> None:
         # Dynamo keys its handlers by function, so these two must not be the same one.
         _maybe_exchange_device=lambda index: _exchange_device(index),
         _CudaDeviceProperties=ampdev.DeviceProperties,
-        _cudart=types.SimpleNamespace(
-            cudaError=types.SimpleNamespace(success=0),
-            cudaMemGetInfo=ampdev.mem_get_info,
-            cudaProfilerStart=returning(0),
-            cudaProfilerStop=returning(0),
-        ),
     )
-    provide(torch.cuda, _get_device_properties=ampdev.get_device_properties)
 
 
 def _install_streams() -> None:
@@ -133,6 +129,24 @@ def _install_memory() -> None:
         _cuda_cudaCachingAllocator_is_enabled=returning(True),
         _cuda_isHistoryEnabled=_no,
         _host_emptyCache=_nothing,
+    )
+
+
+def _install_monitoring() -> None:
+    """What torch asks NVML. Ops have ended when they return, so the card is always found idle."""
+
+    def memory_used(device: DeviceLike = None) -> int:
+        free, total = ampdev.mem_get_info(device)
+        return total - free
+
+    replace(
+        torch.cuda,
+        device_memory_used=memory_used,
+        clock_rate=lambda device=None: ampdev.get_device_properties(device).clock_rate // 1000,
+        **{
+            name: returning(0)
+            for name in ("utilization", "memory_usage", "temperature", "power_draw")
+        },
     )
 
 

@@ -16,8 +16,10 @@ _type_chose_the_device = False
 
 def install() -> None:
     replace(torch.UntypedStorage, __new__=staticmethod(_new_storage), resize_=_resize_storage)
-    types = vars(tensor_types)
-    replace(torch.cuda, **{name: types[name] for name in types if name.endswith("Tensor")})
+    types = {name: kind for name, kind in vars(tensor_types).items() if name.endswith("Tensor")}
+    torch._tensor_classes -= {getattr(torch.cuda, name) for name in types}
+    torch._tensor_classes |= set(types.values())
+    replace(torch.cuda, **types)
     replace(torch._C, _set_default_tensor_type=_set_default_type_and_device)
     torch.serialization.register_package(_LAST, lambda storage: None, _restore_from_ampdev)
 
@@ -48,10 +50,8 @@ def _resize_on_device(self: torch.UntypedStorage, size: int) -> torch.UntypedSto
 def _set_default_type_and_device(tensor_type: Any, *args: Any, **kwargs: Any) -> None:
     global _type_chose_the_device
     is_cuda = isinstance(tensor_type, tensor_types._TensorType)
-    if is_cuda:
-        torch.set_default_dtype(tensor_type.dtype, *args, **kwargs)
-    else:
-        _set_default_tensor_type(tensor_type, *args, **kwargs)
+    on_the_cpu = getattr(torch, tensor_type.__qualname__) if is_cuda else tensor_type
+    _set_default_tensor_type(on_the_cpu, *args, **kwargs)
     if is_cuda or _type_chose_the_device:
         torch.set_default_device("cuda" if is_cuda else None)
     _type_chose_the_device = is_cuda
