@@ -4,6 +4,7 @@ Inductor's fused code would keep half-precision intermediates in float, which hi
 would draw random numbers of its own. Graphs of CPU tensors still go to Inductor.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from torch_ampdev.attention import flex
 def install() -> None:
     when_imported("torch._inductor.compile_fx", _divert_device_graphs)
     when_imported("torch._dynamo.variables.ctx_manager", name_autocasts_type)
+    when_imported("torch._dynamo", _keep_dynamo_out_of_streams)
     if device_type == "cuda":
         _stub_cudagraph_trees()
         when_imported("torch._dynamo.variables.torch", _fold_autocast_queries)
@@ -101,11 +103,21 @@ def _announce() -> None:
     )
 
 
+def _keep_dynamo_out_of_streams(dynamo: ModuleType) -> None:
+    """Dynamo fails on a stream's id. It does not look inside torch.cuda's functions either."""
+    dynamo.trace_rules.add(ampdev.streams)
+    # These two need not break the graph. Dynamo knows a stream itself as a context.
+    dynamo.substitute_in_graph(ampdev.stream)(
+        lambda stream: contextlib.nullcontext() if stream is None else stream
+    )
+    dynamo.substitute_in_graph(ampdev.is_current_stream_capturing)(lambda: False)
+
+
 def _stub_cudagraph_trees() -> None:
     """`torch.compiler.reset` imports that module, which wants these of any build that has CUDA."""
     names = vars(torch._C)
     names.setdefault("_cuda_CUDAAllocator_AllocatorState", type("AllocatorState", (), {}))
-    names["_set_cached_tensors_enabled"] = returning(None)
+    names.setdefault("_set_cached_tensors_enabled", returning(None))
 
 
 def _fold_autocast_queries(module: ModuleType) -> None:

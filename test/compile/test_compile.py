@@ -160,6 +160,49 @@ def test_streams_and_device_guards_inside_the_graph(device):
     assert_compiles_to_eager(on_side_stream, torch.ones(3, device=device), fullgraph=False)
 
 
+def on_the_default_stream(module, side, x):
+    with module.default_stream(x.device):
+        y = x + 1
+    with module.stream(module.default_stream(x.device)):
+        return y * 2
+
+
+def offloading(module, side, x):
+    module.default_stream(x.device).wait_stream(side)
+    with side:
+        y = x.to("cpu", non_blocking=True) + 1
+    return y.to(x.device) * 2
+
+
+def with_new_streams_and_events(module, side, x):
+    own = module.Stream(x.device)
+    with module.stream(own):
+        y = x + 1
+    module.current_stream().wait_event(own.record_event())
+    return y * 2
+
+
+def in_one_graph(module, side, x):
+    with module.stream(side), torch.ampdev.stream(None):
+        return x + 1
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        on_the_default_stream,
+        offloading,
+        with_new_streams_and_events,
+        in_one_graph,
+    ],
+)
+def test_streams_work_in_compiled_code_and_are_restored(device, program):
+    module = torch.get_device_module(device)
+    inputs = module, module.Stream(), torch.ones(3, device=device)
+    assert_compiles_to_eager(program, *inputs, fullgraph=program is in_one_graph)
+    assert module.current_stream() == module.default_stream()
+
+
 @pytest.mark.parametrize("saved", [None, [torch.ops.aten.addmm.default]], ids=["all", "selective"])
 def test_checkpointing_replays_dropout_and_autocast(device, saved):
     options = {"context_fn": functools.partial(selective_contexts, saved)} if saved else {}
