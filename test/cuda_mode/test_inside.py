@@ -8,7 +8,8 @@ TESTS = Path(__file__).parents[1]
 
 
 def run_in_cuda_mode(*folders):
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "not slow", "--ampdev-devices=2"]
+    marks = "not slow and not on_request"
+    command = [sys.executable, "-m", "pytest", "-q", "-m", marks, "--ampdev-devices=2"]
     result = subprocess.run(
         [*command, *(str(TESTS / folder) for folder in folders)],
         capture_output=True,

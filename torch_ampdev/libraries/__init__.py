@@ -10,7 +10,11 @@ from types import ModuleType
 from torch_ampdev._import_hooks import when_imported
 
 # Once the module on the left has run, the file on the right is loaded and its `install()` called.
-_SUPPORT: dict[str, str] = {
+# In CUDA mode a package's own `import torch` may be what loads us, and that package has then only
+# begun to run. So name one of its modules instead.
+_SUPPORT = {
+    "bitsandbytes._ops": "bitsandbytes",
+    "kernels": "kernels",
     "torch.utils._triton": "triton_in_torch",
 }
 

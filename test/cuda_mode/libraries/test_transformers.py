@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2 with Trainer. The first run downloads the model."""
+"""Trainer and generation. The first run downloads distilgpt2."""
 
 import pytest
 import torch
@@ -65,3 +65,13 @@ def test_fine_tuning_and_resuming(watch, examples, tmp_path, option, dtype):
         scaler = resumed.accelerator.scaler.state_dict()
         assert scaler == whole.accelerator.scaler.state_dict()
         assert (scaler["scale"], scaler["_growth_tracker"]) != (65536, 0)  # Its first state.
+
+
+@pytest.mark.parametrize("cache", ["offloaded", "offloaded_static"])
+def test_an_offloaded_cache_generates_the_same_tokens(tiny_llama, tokens, cache):
+    """The static one is compiled, and uses streams inside the compiled code."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama).cuda()
+    expected = model.generate(tokens, max_new_tokens=3)
+    assert torch.equal(
+        model.generate(tokens, max_new_tokens=3, cache_implementation=cache), expected
+    )
