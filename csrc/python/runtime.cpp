@@ -1,6 +1,7 @@
 #include <torch/csrc/Event.h>
 #include <torch/csrc/Generator.h>
 
+#include "ampdrv/host_memory.h"
 #include "ampdrv/pool.h"
 #include "ampdrv/settings.h"
 #include "python/bindings.h"
@@ -48,6 +49,10 @@ void bind_runtime(pybind11::module_& module) {
     return unpack_event(start).elapsedTime(unpack_event(end));
   });
   module.def("device_memory", [] { return ampdrv::settings().device_memory; });
+  module.def("host_memory", [](const std::string& root) {
+    const ampdrv::HostMemory memory(root);
+    return std::pair(memory.total(), memory.available());
+  });
   module.def("memory_limit", &ampdrv::pool::limit);
   module.def("set_memory_limit", &ampdrv::pool::set_limit);
   module.def("set_hazard_handler", &set_hazard_handler);
