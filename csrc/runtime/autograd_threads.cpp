@@ -3,7 +3,10 @@
 #include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
+#include <chrono>
 #include <future>
+#include <thread>
+#include <vector>
 
 #include "compat/autograd_engine.h"
 #include "runtime/devices.h"
@@ -11,6 +14,9 @@
 namespace torch_ampdev::runtime {
 
 using compat::AutogradEngine;
+
+// Letting go takes milliseconds. A thread that takes longer is still inside a backward pass.
+constexpr std::chrono::seconds kLongestDrain{2};
 
 void start_missing_autograd_threads() {
   if (!AutogradEngine::has_started()) return;
@@ -29,16 +35,21 @@ void drain_autograd_threads() {
   using torch::autograd::AnomalyMode;
   const bool detects_anomalies = AnomalyMode::is_enabled();
   AnomalyMode::set_enabled(false, AnomalyMode::should_check_nan());
-  std::future<void> drained = std::async(std::launch::async, [] {
-    for (c10::DeviceIndex index = 0; index < device_count(); ++index) {
+  std::vector<std::pair<std::future<void>, std::thread>> drains;
+  for (c10::DeviceIndex index = 0; index < device_count(); ++index) {
+    std::packaged_task<void()> drain([index] {
       // With no elements, this works on a device that is out of memory.
       const at::Tensor gradient = at::empty({0}, at::TensorOptions(resolve_device(index)));
       gradient.detach().requires_grad_().backward(gradient);
-    }
-  });
-  drained.wait();
+    });
+    std::future<void> drained = drain.get_future();
+    drains.emplace_back(std::move(drained), std::move(drain));
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kLongestDrain;
+  for (auto& [drained, thread] : drains) {
+    drained.wait_until(deadline) == std::future_status::ready ? thread.join() : thread.detach();
+  }
   AnomalyMode::set_enabled(detects_anomalies, AnomalyMode::should_check_nan());
-  drained.get();
 }
 
 }  // namespace torch_ampdev::runtime

@@ -8,6 +8,7 @@ void start_missing_autograd_threads();
 
 // Waits until each of those threads has let go of its last backward pass. backward() returns a
 // moment before that, and letting go takes the GIL, which aborts a Python that is shutting down.
+// It gives up on a thread that stays busy, as Python does not wait for a daemon thread.
 void drain_autograd_threads();
 
 }  // namespace torch_ampdev::runtime

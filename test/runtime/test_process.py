@@ -81,6 +81,23 @@ def test_a_script_that_ends_in_backward_exits_cleanly():
     assert [(result.returncode, result.stderr) for result in results if result.returncode] == []
 
 
+@pytest.mark.slow
+def test_exit_does_not_wait_for_a_daemon_threads_blocked_backward():
+    script = """
+        import threading, torch, torch_ampdev
+
+        is_blocked = threading.Event()
+        x = torch.ones(3, device=torch_ampdev.device_type, requires_grad=True)
+        x.register_hook(lambda _: is_blocked.set() or threading.Event().wait())
+        threading.Thread(target=x.sum().backward, daemon=True).start()
+        is_blocked.wait()
+        torch.ones(3, device=f"{torch_ampdev.device_type}:1", requires_grad=True).sum().backward()
+        raise SystemExit(7)
+    """
+    result = run_python(script, check=False, timeout=120)
+    assert result.returncode == 7, result.stderr
+
+
 FORK = """
         import os, signal, threading, torch, torch_ampdev
 
