@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "bridge/aliases.h"
@@ -71,10 +70,10 @@ NonFiniteCheck::NonFiniteCheck(const Call& call) : is_itemwise_(call.effects.is_
     if (call.writes(position) && !is_on_cpu) collect(value, outputs_);
     if (!call.reads(position)) continue;
     collect(value, unscanned_inputs_);
-    if (is_non_finite_number(value)) non_finite_items_.push_back(kEveryItem);
+    if (is_non_finite_number(value)) non_finite_items_.insert(kEveryItem);
     for (size_t item = 0; value.isList() && item < value.toListRef().size(); ++item) {
       if (is_non_finite_number(value.toListRef()[item])) {
-        non_finite_items_.push_back(is_itemwise_ ? item : kEveryItem);
+        non_finite_items_.insert(is_itemwise_ ? item : kEveryItem);
       }
     }
   }
@@ -117,14 +116,13 @@ void NonFiniteCheck::collect(const c10::IValue& value, std::vector<Operand>& ope
 
 void NonFiniteCheck::scan_inputs() {
   for (const auto& [tensor, item] : std::exchange(unscanned_inputs_, {})) {
-    if (!is_finite(tensor)) non_finite_items_.push_back(item);
+    if (!is_finite(tensor)) non_finite_items_.insert(item);
   }
 }
 
 bool NonFiniteCheck::had_finite_inputs(size_t item) const {
-  return std::ranges::none_of(non_finite_items_, [&](size_t non_finite) {
-    return non_finite == item || non_finite == kEveryItem || item == kEveryItem;
-  });
+  if (item == kEveryItem) return non_finite_items_.empty();
+  return !non_finite_items_.contains(item) && !non_finite_items_.contains(kEveryItem);
 }
 
 }  // namespace torch_ampdev::observers

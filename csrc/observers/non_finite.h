@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <unordered_set>
 #include <vector>
 
 #include "bridge/call.h"
@@ -48,7 +49,7 @@ class NonFiniteCheck {
   std::vector<bool> is_result_judged_;
   std::vector<Operand> unscanned_inputs_;
   std::vector<Operand> outputs_;
-  std::vector<size_t> non_finite_items_;
+  std::unordered_set<size_t> non_finite_items_;
 };
 
 }  // namespace torch_ampdev::observers

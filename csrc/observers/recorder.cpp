@@ -73,6 +73,7 @@ struct Recorder::Op {
   Place place;
   bool is_backward;
   uint64_t number;
+  double largest_input;
 
   float floor(const at::Tensor& result) const {
     return is_backward ? -std::numeric_limits<float>::infinity() : mask_floor(result.scalar_type());
@@ -94,7 +95,8 @@ void Recorder::observe(const Call& given, const Stack& stack, c10::function_ref<
   call.values = arguments;
   NonFiniteCheck check(call);
   const Inputs inputs(call);
-  const Op op{call, inputs, place, is_backward, static_cast<uint64_t>(op_count_++)};
+  const auto number = static_cast<uint64_t>(op_count_++);
+  const Op op{call, inputs, place, is_backward, number, place.row < 0 ? 0 : largest_input(call)};
   run();
 
   const Stack results = without_attention_masks(call, schema.returns(), stack);
@@ -122,6 +124,20 @@ void Recorder::observe(const Call& given, const Stack& stack, c10::function_ref<
   }
 }
 
+// A module that reads a large value needs the range as much as the one that made it.
+double Recorder::largest_input(const Call& call) const {
+  const std::lock_guard lock(mutex_);
+  double largest = 0;
+  for (size_t position = 0; position < call.values.size() && !beyond_fp16_.empty(); ++position) {
+    if (!call.reads(position)) continue;
+    bridge::for_each_tensor(call.values[position], [&](const at::Tensor& input) {
+      const auto found = beyond_fp16_.find(input.has_storage() ? input.storage().data() : nullptr);
+      if (found != beyond_fp16_.end()) largest = std::max(largest, found->second);
+    });
+  }
+  return largest;
+}
+
 void Recorder::record(const Op& op, const at::Tensor& tensor, const at::Tensor& packed,
                       const ValueRange& range) {
   const double scale = op.is_backward ? loss_scale_.load() : 1;
@@ -134,15 +150,7 @@ void Recorder::record(const Op& op, const at::Tensor& tensor, const at::Tensor& 
   Statistics& statistics = statistics_[{op.place.row, op.is_backward, tensor.scalar_type()}];
   statistics.counts.add(counts);
   statistics.largest = std::max(statistics.largest, largest / scale);
-  // A module that reads a large value needs the range as much as the one that made it.
-  for (size_t position = 0; position < op.call.values.size() && !beyond_fp16_.empty(); ++position) {
-    if (!op.call.reads(position)) continue;
-    bridge::for_each_tensor(op.call.values[position], [&](const at::Tensor& input) {
-      const auto found = beyond_fp16_.find(input.has_storage() ? input.storage().data() : nullptr);
-      if (found == beyond_fp16_.end()) return;
-      statistics.largest_input = std::max(statistics.largest_input, found->second);
-    });
-  }
+  statistics.largest_input = std::max(statistics.largest_input, op.largest_input);
   if (!tensor.has_storage()) return;
   beyond_fp16_.erase(tensor.storage().data());
   if (op.is_backward || largest <= kLargestFp16) return;

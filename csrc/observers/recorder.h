@@ -60,6 +60,7 @@ class Recorder {
  private:
   struct Op;
 
+  double largest_input(const bridge::Call& call) const;
   void record(const Op& op, const at::Tensor& tensor, const at::Tensor& packed,
               const ValueRange& range);
   void report(const Op& op, const bridge::Stack& results, const at::Tensor& culprit,
