@@ -28,6 +28,7 @@ LAYERS = """
     torch_ampdev/_hazards.py
     torch_ampdev/_native.py
     torch_ampdev/_C.pyi torch_ampdev/_build_check.py torch_ampdev/_import_hooks.py
+    torch_ampdev/_command_startup.py
     torch_ampdev/_compat
     ampdev_plugins/__init__.py
     ampdev_plugins/launch.py

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import runpy
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from torch_ampdev import ampdev
-from torch_ampdev.numerics import NonFiniteError, watch
+from torch_ampdev.numerics import NonFiniteError, module_names, watch
 
 NAME = "body.1"
 
@@ -268,3 +270,39 @@ def test_a_nan_that_no_overflow_made_is_traced_apart(device):
     assert seen.first_overflow is None
     assert identify(seen.first_nan) == ("_softmax", NAME, "forward")
     assert seen.advice.bf16_would_do is False
+
+
+def test_names_a_module_by_its_path_and_class(device):
+    with watch(model := Planted(in_forward).to(device)) as seen:
+        model()
+    assert (seen.first_overflow.module, seen.first_overflow.module_class) == (NAME, "Apply")
+    assert f"in {NAME} (Apply), forward" in str(seen)
+    assert f"Keep {NAME} (Apply) in fp32" in str(seen)
+
+
+@pytest.mark.parametrize("fault", [in_forward, in_backward])
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_gives_the_users_line_beside_that_of_an_installed_library(device, tmp_path, folder, fault):
+    library = tmp_path / folder / "library.py"
+    library.parent.mkdir()
+    library.write_text(inspect.getsource(fault))
+    installed = runpy.run_path(library)[fault.__name__]
+    with watch(model := Planted(installed).to(device)) as seen:
+        model().backward()
+    found = seen.first_overflow
+    assert (found.file, found.line) == (str(library), 2)
+    assert (found.user_file, found.user_line) == (__file__, last_line(Apply))
+    assert f"called from {__file__}:{found.user_line}  return self.function(x)" in str(seen)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_a_step_that_spoils_every_parameter_searches_them_once(device, monkeypatch, foreach):
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(20))).to(device, torch.half)
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    monkeypatch.setattr(module_names, "_starts_at", probe := Mock(wraps=module_names._starts_at))
+    with watch(model) as seen:
+        torch.optim.Adam(model.parameters(), foreach=foreach).step()
+    assert all(parameter.isnan().all() for parameter in model.parameters())
+    assert (seen.first_overflow.module, seen.first_overflow.module_class) == ("0", "Linear")
+    assert probe.call_count <= 40

@@ -57,8 +57,39 @@ def test_a_collapse_is_reported_with_its_cause(device, dynamic):
         train(model, amp.GradScaler(2.0**10, dynamic=dynamic), 14, device)
     found = seen.first_overflow
     assert (found.op, found.module, found.phase) == ("aten::div", "1", "backward")
+    assert (found.step, found.loss_scale) == (0, 2**10)
     assert seen.scale_collapsed and seen.routine_overflows == 0
     assert seen.advice.loss_scales is None
+
+
+class RootAtSteps(nn.Module):
+    def __init__(self, steps):
+        super().__init__()
+        self.steps, self.step = steps, -1
+
+    def forward(self, x):
+        self.step += 1
+        return Root()(x) if self.step in self.steps else x
+
+
+@pytest.mark.parametrize("bad_steps", [range(7, 50), range(7, 50, 2)], ids=["all", "every other"])
+def test_a_collapse_dates_from_its_faults_first_step_and_not_from_routine_ones(device, bad_steps):
+    model = nn.Sequential(nn.Linear(4, 4), RootAtSteps(bad_steps)).to(device)
+    with watch(model) as seen:
+        train(model, torch.amp.GradScaler(device), 40, device)
+    assert seen.scale_collapsed and seen.routine_overflows >= 3
+    assert (seen.first_overflow.op, seen.first_overflow.step) == ("aten::div", 7)
+
+
+def test_an_op_that_a_lower_scale_once_cured_dates_from_its_relapse(device):
+    model = nn.Linear(4, 4).to(device)
+    scaler = torch.amp.GradScaler(device, 2.0**15)
+    with watch(model) as seen:
+        assert train(model, scaler, 5, device) == 2
+        train(model, scaler, 14, device, size=3e4)
+    assert (seen.first_overflow.phase, seen.first_overflow.step) == ("backward", 5)
+    assert "Every step from step 5 on was skipped" in str(seen)
+    assert "even at a loss scale of 1" in str(seen)
 
 
 def test_a_collapse_raises_if_asked(device):
@@ -72,7 +103,7 @@ def test_a_collapse_from_bad_data_is_traced_to_it(device):
     with watch(model) as seen:
         train(model, torch.amp.GradScaler(device), 20, device, size=torch.nan)
     assert seen.first_overflow is None
-    assert "torch.full" in seen.first_nan.code
+    assert "torch.full" in seen.first_nan.code and seen.first_nan.step == 0
 
 
 def test_a_forward_overflow_is_never_routine(device):

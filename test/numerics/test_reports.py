@@ -44,6 +44,8 @@ def test_json_holds_the_data(seen, tmp_path):
     assert [p["step"] for p in data["loss_scale"] if p["skipped"]] == [0, 1]
     assert (data["format"], data["steps"], data["routine_overflows"]) == (1, 5, 2)
     assert [module["name"] for module in data["modules"]] == [None, "0", "1", ODD_NAME]
+    assert [module["class"] for module in data["modules"]] == [None, *["Linear"] * 3]
+    assert (found["module_class"], found["user_file"]) == ("Linear", __file__)
     assert os.listdir(tmp_path) == ["report.json"]
 
 
@@ -52,13 +54,16 @@ def test_the_summary_holds_no_control_characters(seen):
 
 
 @pytest.mark.slow
-def test_the_page_works_in_a_browser(seen, tmp_path):
+@pytest.mark.parametrize("in_notebook", [False, True], ids=["file", "notebook"])
+def test_the_page_works_in_a_browser(seen, tmp_path, in_notebook):
     from playwright.sync_api import sync_playwright
 
     chromium = shutil.which("chromium")
     assert chromium, "This test needs chromium on the PATH."
     path = tmp_path / "report.html"
     seen.save(path)
+    if in_notebook:
+        path.write_text(f'<meta charset="utf-8">{seen._repr_html_()}', encoding="utf-8")
     requests, errors = [], []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
@@ -66,12 +71,13 @@ def test_the_page_works_in_a_browser(seen, tmp_path):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.goto(path.as_uri(), timeout=120_000)
+        page = page.frames[in_notebook]
         page.wait_for_selector("#exponents .hm image", state="attached")
 
         assert ODD_NAME in page.text_content("h1")
         assert page.locator("#injected").count() == 0
         assert page.locator("#exponents .hm image").count() == 2
-        assert ODD_NAME in page.locator("#exponents .ytick").all_text_contents()
+        assert page.locator("#exponents .ytick").first.text_content() == f"{ODD_NAME} (Linear)"
         assert page.locator("#loss-scale .scatterlayer .point").count() == 2
 
         largest = {name: module.activations.largest for name, module in seen.modules.items()}
@@ -82,6 +88,16 @@ def test_the_page_works_in_a_browser(seen, tmp_path):
             assert [float(cell.get_attribute("data-value")) for cell in cells] == expected
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
     assert errors == []
+
+
+def test_a_notebook_without_plotly_shows_the_summary_as_text(seen, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    assert repr(seen) == str(seen)
+    assert "First overflow" in seen._repr_html_() and "<b id" not in seen._repr_html_()
+
+
+def test_a_notebook_can_show_a_watch_that_has_not_started():
+    assert watch()._repr_html_() is None and "not started" in repr(watch())
 
 
 def test_a_page_can_be_made_of_nothing(tmp_path):

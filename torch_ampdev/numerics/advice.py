@@ -19,12 +19,6 @@ _TOLERATED_ZEROS = 0.01
 # A module that loses more than this share of its values is worth a word.
 NOTABLE_ZEROS = 0.05
 
-# These can give inf or NaN from small, ordinary inputs.
-_OPS_WITH_POLES = frozenset(
-    {"div", "addcdiv", "reciprocal", "remainder", "fmod", "sqrt", "rsqrt", "log", "log2", "log10"}
-    | {"log1p", "xlogy", "logit", "acos", "asin", "acosh", "atanh", "erfinv", "lgamma", "digamma"}
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
@@ -42,12 +36,13 @@ def advise(
     nan: Overflow | None,
     scaling: LossScale,
     modules: Mapping[str | None, ModuleStatistics],
+    classes: Mapping[str | None, str],
     statistics: Sequence[_C.Statistics],
 ) -> Advice:
     sentences, keep = [], []
     bf16_would_do: bool | None = True
     if overflow is not None:
-        sentence, bf16_would_do, needs_fp32 = _cure(overflow)
+        sentence, bf16_would_do, needs_fp32 = _cure(overflow, scaling)
         sentences.append(sentence)
         keep += [overflow.module] if needs_fp32 else []
     elif nan is not None:
@@ -67,15 +62,15 @@ def advise(
     if too_large and not is_fp16_run:
         keep += too_large
         sentences.append(
-            f"Activations beyond fp16's range are made or read in {_join_names(too_large)}. "
-            "Under fp16, keep those in fp32."
+            "Activations beyond fp16's range are made or read in "
+            f"{_join_labels(too_large, classes)}. Under fp16, keep those in fp32."
         )
     vanishing = [n for n, m in modules.items() if m.activations.zero_share > NOTABLE_ZEROS]
     if vanishing:
         keep += vanishing
         sentences.append(
-            f"Activations underflow to zero in {_join_names(vanishing)}, and no loss scale changes "
-            "that. Unless they are meant to be negligible, keep those in fp32."
+            f"Activations underflow to zero in {_join_labels(vanishing, classes)}, and no loss "
+            "scale changes that. Unless they are meant to be negligible, keep those in fp32."
         )
 
     has_bad_gradients = nan is not None or (overflow is not None and bf16_would_do is not True)
@@ -89,28 +84,25 @@ def advise(
     return Advice(scales, tuple(dict.fromkeys(keep)), bf16_would_do, tuple(sentences))
 
 
-def _cure(overflow: Overflow) -> tuple[str, bool | None, bool]:
+def _cure(overflow: Overflow, scaling: LossScale) -> tuple[str, bool | None, bool]:
     """A sentence, whether bf16 would do, and whether the op's module needs fp32."""
-    family = overflow.op.split("::")[-1].removeprefix("_foreach_").rstrip("_")
-    dtype, where = short_name(overflow.dtype), module_label(overflow.module)
+    dtype, where = short_name(overflow.dtype), module_label(overflow.module, overflow.module_class)
     if overflow.module is None:
         where = "this op"
     is_narrow = torch.finfo(overflow.dtype).max <= LARGEST_FP16
-    exponent = overflow.inputs[-1].high if family == "pow" else None
-    has_pole = family in _OPS_WITH_POLES or (exponent is not None and exponent < 1)
     if overflow.phase == "optimizer" and is_narrow:
         return (
             f"The update runs in {dtype}. Keep the parameters in fp32, and use autocast.",
             True,
             False,
         )
-    if has_pole:
+    if overflow.has_pole:
         sentence = "The op is undefined or unbounded at this input. Clamp it, or add an epsilon."
         if not is_narrow:
             return sentence, False, False
         return f"{sentence} If {dtype} rounded it to zero, keep {where} in fp32.", None, True
     largest_input = overflow.inputs[0].high if overflow.inputs else None
-    if family in ("exp", "expm1") and (largest_input or 0) > _LARGEST_FP32_LOGARITHM:
+    if overflow.family in ("exp", "expm1") and (largest_input or 0) > _LARGEST_FP32_LOGARITHM:
         return "That is too large even for fp32. Subtract the maximum first.", False, False
     if not is_narrow:
         return (
@@ -122,7 +114,10 @@ def _cure(overflow: Overflow) -> tuple[str, bool | None, bool]:
     if overflow.dtype != torch.float16:
         return f"Scale or clamp the values before they are stored as {dtype}.", True, False
     if overflow.phase == "backward":
-        return f"Gradients are too large for fp16 in {where}. Lower the loss scale.", True, False
+        sentence = f"Gradients are too large for fp16 in {where}"
+        if scaling.lowest_overflowing <= 1:
+            return f"{sentence}, even at a loss scale of 1. Keep it in fp32.", True, True
+        return f"{sentence}. Lower the loss scale.", True, False
     return (
         f"Keep {where} in fp32, with whatever reads a result that is still too large. A watched "
         "fp32 or bf16 run lists all such modules.",
@@ -158,6 +153,8 @@ def _loss_scales(
     return (2.0**lowest, 2.0**highest), sentence
 
 
-def _join_names(names: Sequence[str | None], most: int = 4) -> str:
+def _join_labels(
+    names: Sequence[str | None], classes: Mapping[str | None, str], most: int = 4
+) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(module_label, names[:most])) + rest
+    return ", ".join(module_label(name, classes.get(name)) for name in names[:most]) + rest

@@ -9,6 +9,7 @@ import functools
 import os
 import sysconfig
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,12 +23,14 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 class _Role(enum.Enum):
     USER = enum.auto()
+    INSTALLED = enum.auto()  # In site-packages, and neither torch nor this package.
     LIBRARY = enum.auto()
     TRACED_GRAPH = enum.auto()
     MODULE_CALL = enum.auto()
     OPTIMIZER_STEP = enum.auto()
     GRADIENT_CLIP = enum.auto()
     SCALER = enum.auto()
+    DEEPSPEED_ENGINE = enum.auto()
     BACKWARD = enum.auto()
     CHECKPOINT = enum.auto()
 
@@ -51,8 +54,12 @@ def _role(file: str, function: str) -> _Role:
         return _TORCH_ROLES.get((file.removeprefix(_TORCH), function), _Role.LIBRARY)
     if file.startswith("<eval_with_key>"):
         return _Role.TRACED_GRAPH
-    is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    return _Role.LIBRARY if is_standard or file.startswith("<frozen") else _Role.USER
+    if file.endswith("/deepspeed/runtime/engine.py") and function in ("scale", "backward", "step"):
+        return _Role.DEEPSPEED_ENGINE
+    if "/site-packages/" in file or "/dist-packages/" in file:
+        return _Role.INSTALLED
+    is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
+    return _Role.LIBRARY if is_standard else _Role.USER
 
 
 @dataclasses.dataclass(slots=True)
@@ -60,11 +67,21 @@ class Callers:
     module: str | None = None
     file: str | None = None
     line: int | None = None
+    user_file: str | None = None
+    user_line: int | None = None
     optimizer: torch.optim.Optimizer | None = None
     scaler: torch.amp.GradScaler | None = None
     scaler_method: str | None = None
+    engine: Any = None  # DeepSpeed's.
+    engine_method: str | None = None
     is_clipping: bool = False
     is_recomputing: bool = False
+
+    def note_line(self, role: _Role, file: str, line: int) -> None:
+        if self.file is None and role in (_Role.USER, _Role.INSTALLED):
+            self.file, self.line = file, line
+        if self.user_file is None and role is _Role.USER:
+            self.user_file, self.user_line = file, line
 
 
 def read_callers(frame: FrameType | None, names: ModuleNames, graphs: TracedGraphs) -> Callers:
@@ -72,18 +89,19 @@ def read_callers(frame: FrameType | None, names: ModuleNames, graphs: TracedGrap
     callers = Callers()
     modules: list[nn.Module] = []
     traced_ids: tuple[int, ...] = ()
-    while frame is not None and (callers.module is None or callers.file is None):
+    while frame is not None and (callers.module is None or callers.user_file is None):
         code = frame.f_code
         role = _role(code.co_filename, code.co_name)
-        if role is _Role.USER and callers.file is None:
-            callers.file, callers.line = code.co_filename, frame.f_lineno
+        if role is _Role.LIBRARY:
+            pass
+        elif role is _Role.USER or (role is _Role.INSTALLED and callers.file is None):
+            callers.note_line(role, code.co_filename, frame.f_lineno)
         elif role is _Role.TRACED_GRAPH:
             origin = graphs.origin(frame)
             if not modules:
                 traced_ids += origin.module_ids
             for file, line, function in origin.frames:
-                if callers.file is None and _role(file, function) is _Role.USER:
-                    callers.file, callers.line = file, line
+                callers.note_line(_role(file, function), file, line)
         elif role is _Role.MODULE_CALL and callers.module is None:
             modules.insert(0, frame.f_locals["self"])
             callers.module = names.known(modules[0]) if len(modules) == 1 else None
@@ -93,6 +111,9 @@ def read_callers(frame: FrameType | None, names: ModuleNames, graphs: TracedGrap
                 callers.optimizer = frame.f_locals["args"][0]
         elif role is _Role.SCALER and not modules:
             callers.scaler, callers.scaler_method = frame.f_locals["self"], code.co_name
+        elif role is _Role.DEEPSPEED_ENGINE and not modules:
+            callers.engine, callers.engine_method = frame.f_locals["self"], code.co_name
+            callers.note_line(_Role.INSTALLED, code.co_filename, frame.f_lineno)
         elif role is _Role.GRADIENT_CLIP:
             callers.is_clipping = True
         elif role is _Role.CHECKPOINT:

@@ -1,13 +1,16 @@
 """The report's plots."""
 
+import collections
 import html
 import math
+from collections.abc import Iterable, Sequence
 
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from torch_ampdev.numerics.findings import module_label
+from torch_ampdev.numerics.folding import Row
 from torch_ampdev.numerics.report import Report
+from torch_ampdev.numerics.statistics import Distribution
 
 _ROW_HEIGHT = 17
 # Each format's smallest subnormal and its largest value, as powers of two, and a colour.
@@ -54,34 +57,38 @@ def loss_scale(report: Report) -> go.Figure:
     )
 
 
-def exponents(report: Report) -> go.Figure:
-    """A row of each heat map is one module's histogram."""
+def exponents(report: Report, rows: Sequence[Row]) -> go.Figure:
+    """A row of each heat map is the histogram of its modules' values."""
     scales = [point.scale for point in report.loss_scale if 0 < point.scale < math.inf]
     shift = round(math.log2(scales[-1])) if scales else 0
-    modules = list(report.modules.values())
+    groups = [[report.modules[name] for name in row.members] for row in rows]
     panels = {
-        "activations": [module.activations.exponents for module in modules],
+        "activations": [_histogram(module.activations for module in group) for group in groups],
         f"gradients times the last loss scale, 2^{shift}" if scales else "gradients": [
-            {exponent + shift: count for exponent, count in module.gradients.exponents.items()}
-            for module in modules
+            _histogram((module.gradients for module in group), shift) for group in groups
         ],
     }
-    seen = [exponent for rows in panels.values() for row in rows for exponent in row]
+    seen = [exponent for panel in panels.values() for histogram in panel for exponent in histogram]
     columns = range(min([-28, *seen]), max([19, *seen]) + 1)
     # plotly reads tags in its labels.
-    labels = [html.escape(module_label(name), quote=False) for name in report.modules]
+    labels = [html.escape(row.label, quote=False) for row in rows]
+    worst = [
+        f"<br>worst: {html.escape(str(row.members[0]), quote=False)}" if row.members[1:] else ""
+        for row in rows
+    ]
 
     figure = make_subplots(
         1, 2, shared_yaxes=True, horizontal_spacing=0.02, subplot_titles=list(panels)
     )
-    for panel, rows in enumerate(panels.values(), 1):
+    for panel, histograms in enumerate(panels.values(), 1):
         heat_map = go.Heatmap(
-            z=[_percentages(row, columns) for row in rows],
+            z=[_percentages(histogram, columns) for histogram in histograms],
+            text=[[note] * len(columns) for note in worst],
             x0=columns.start + 0.5,
             dx=1,
             coloraxis="coloraxis",
             hoverongaps=False,
-            hovertemplate="%{y}<br>about 2^%{x}: %{z}%<extra></extra>",
+            hovertemplate="%{y}%{text}<br>about 2^%{x}: %{z}%<extra></extra>",
         )
         figure.add_trace(heat_map, 1, panel)
         for name, (lowest, highest, colour) in _LIMITS.items():
@@ -116,6 +123,14 @@ def exponents(report: Report) -> go.Figure:
             "colorbar": {"ticksuffix": "%", "thickness": 12},
         },
     )
+
+
+def _histogram(parts: Iterable[Distribution], shift: int = 0) -> dict[int, float]:
+    counts: dict[int, float] = collections.defaultdict(float)
+    for part in parts:
+        for exponent, count in part.exponents.items():
+            counts[exponent + shift] += count
+    return counts
 
 
 def _percentages(histogram: dict[int, float], columns: range) -> list[float | None]:

@@ -7,9 +7,13 @@ from pathlib import Path
 from torch_ampdev.numerics.report import Report
 
 
+def has_plotly() -> bool:
+    return importlib.util.find_spec("plotly") is not None
+
+
 def checked_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path. What would make saving fail raises now, before a long run."""
-    path = Path(path).absolute()
+    path = Path(os.path.expanduser(path)).absolute()
     if path.suffix.lower() not in (".html", ".json"):
         raise ValueError(f"A report's name must end in .html or .json, and {path.name!r} does not.")
     if path.is_dir():
@@ -20,7 +24,7 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
         )
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"Cannot write the report: {str(path.parent)!r} is read-only.")
-    if path.suffix.lower() == ".html" and importlib.util.find_spec("plotly") is None:
+    if path.suffix.lower() == ".html" and not has_plotly():
         raise ModuleNotFoundError(
             "An HTML report needs plotly. Run `pip install plotly`, or save to a .json file.",
             name="plotly",

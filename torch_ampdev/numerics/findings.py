@@ -14,6 +14,12 @@ OUTSIDE_MODULES = "(outside any module)"
 
 _SHORT_NAMES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
+# These can give inf or NaN from small, ordinary inputs.
+_OPS_WITH_POLES = frozenset(
+    {"div", "addcdiv", "reciprocal", "remainder", "fmod", "sqrt", "rsqrt", "log", "log2", "log10"}
+    | {"log1p", "xlogy", "logit", "acos", "asin", "acosh", "atanh", "erfinv", "lgamma", "digamma"}
+)
+
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
@@ -23,8 +29,15 @@ def short_name(dtype: torch.dtype) -> str:
     return _SHORT_NAMES.get(dtype_name(dtype), dtype_name(dtype))
 
 
-def module_label(name: str | None) -> str:
-    return OUTSIDE_MODULES if name is None else name or "(the model itself)"
+def module_label(name: str | None, module_class: str | None) -> str:
+    if name is None:
+        return OUTSIDE_MODULES
+    path = name or "the model"
+    return path if module_class in (None, name) else f"{path} ({module_class})"
+
+
+def _source_line(file: str | None, line: int | None) -> str:
+    return linecache.getline(file or "", line or 0).strip()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +73,7 @@ class Operand:
 
 @dataclasses.dataclass(frozen=True)
 class Overflow:
-    """For a backward op, `module`, `file` and `line` are those of the forward op that it undoes."""
+    """For a backward op, the module and the lines are those of the forward op that it undoes."""
 
     op: str
     module: str | None  # None outside any module, and "" for the model itself.
@@ -69,13 +82,26 @@ class Overflow:
     dtype: torch.dtype
     inputs: tuple[Operand, ...]
     result: Operand
-    file: str | None
+    file: str | None  # Of the nearest frame outside torch.
     line: int | None
     loss_scale: float | None  # Of the step, if a scaler had scaled its loss by then.
+    module_class: str | None = None
+    user_file: str | None = None  # Of the nearest frame outside site-packages.
+    user_line: int | None = None
 
     @property
     def code(self) -> str:
-        return linecache.getline(self.file or "", self.line or 0).strip()
+        return _source_line(self.file, self.line)
+
+    @property
+    def family(self) -> str:
+        """The op's name, the same for its in-place and list forms."""
+        return self.op.split("::")[-1].removeprefix("_foreach_").rstrip("_")
+
+    @property
+    def has_pole(self) -> bool:
+        exponent = self.inputs[-1].high if self.family == "pow" else None
+        return self.family in _OPS_WITH_POLES or (exponent is not None and exponent < 1)
 
     @property
     def headline(self) -> str:
@@ -83,7 +109,8 @@ class Overflow:
         if op == "aten::copy_" and self.inputs[0].dtype not in (None, self.dtype):
             op = f"a cast from {short_name(self.inputs[0].dtype or self.dtype)} ({op})"
         outcome = f"gave {outcome}" if outcome else "was clamped"
-        where = "outside any module" if self.module is None else f"in {module_label(self.module)}"
+        label = module_label(self.module, self.module_class)
+        where = "outside any module" if self.module is None else f"in {label}"
         return (
             f"{op} {outcome} in {short_name(self.dtype)}, {where}, {self.phase}, step {self.step}"
         )
@@ -91,6 +118,9 @@ class Overflow:
     @property
     def details(self) -> list[str]:
         lines = [f"{self.file}:{self.line}  {self.code}".rstrip()] if self.file else []
+        if self.user_file not in (None, self.file):
+            code = _source_line(self.user_file, self.user_line)
+            lines.append(f"called from {self.user_file}:{self.user_line}  {code}".rstrip())
         lines.extend(f"input {operand}" for operand in self.inputs)
         if self.loss_scale is not None:
             lines.append(f"loss scale: {self.loss_scale:g}")

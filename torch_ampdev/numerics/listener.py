@@ -1,5 +1,6 @@
 """The Python end of a recording: says where ops belong, and judges those that gave inf or NaN."""
 
+import dataclasses
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -12,7 +13,8 @@ from torch._C._dynamo import eval_frame
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.amp.grad_scaler import has_overflowed
 from torch_ampdev.numerics.call_stack import Callers, read_callers
-from torch_ampdev.numerics.findings import Operand, Overflow, Phase
+from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
+from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale
 from torch_ampdev.numerics.module_names import ModuleNames
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
@@ -41,19 +43,25 @@ class _Site(NamedTuple):
     module: str | None = None
     file: str | None = None
     line: int | None = None
+    user_file: str | None = None
+    user_line: int | None = None
 
 
 class Listener:
     """Records from its construction. The observer calls `locate` and `report`, inside ops."""
 
-    def __init__(self, model: nn.Module | None, on_overflow: Callable[[Overflow], None]) -> None:
+    def __init__(
+        self, model: nn.Module | None, raises: bool, on_first_overflow: Callable[[], object]
+    ) -> None:
         self.first_overflow: Overflow | None = None
         self.first_nan: Overflow | None = None
         self.ignored_log: Overflow | None = None
         self.loss_scale = LossScale()
         self.rows = _Numbering[str | None]()
-        self._on_overflow = on_overflow
+        self._raises = raises
+        self._on_first_overflow = on_first_overflow
         self._names = ModuleNames(model)
+        self.module_classes = self._names.classes
         self._graphs = TracedGraphs()
         self._sites = _Numbering[_Site]()
         self._step = 0
@@ -61,11 +69,26 @@ class Listener:
         self._forward_nan: Overflow | None = None
         self._logs_of_zero: dict[int, Overflow] = {}  # This step's, by site.
         self._is_cause_an_overflow = False
+        self._engine_step: DeepSpeedStep | None = None
         self.recording = _C.Recording(self)
 
     @property
     def steps(self) -> int:
         return self._step + self._has_stepped
+
+    def catch_up(self) -> None:
+        """End a step of DeepSpeed's that no op has followed yet."""
+        if (step := self._engine_step) is not None and step.has_ended:
+            self._end_scaled_step(step.is_skipped)
+
+    def stop(self) -> None:
+        self.recording.stop()
+        self._raises = False
+        self.catch_up()
+        # Where its scale can fall no further, DeepSpeed raises instead of ending the step.
+        if (step := self._engine_step) is not None and self.loss_scale.cause and step.is_skipped:
+            self._end_scaled_step(is_skipped=True)
+        self._engine_step = None
 
     def locate(self, in_backward: bool) -> tuple[int, int]:
         """The site of the op that is about to run, and the row for its statistics."""
@@ -73,7 +96,8 @@ class Listener:
         if in_backward and callers.module is None and not callers.is_recomputing:
             return _NONE, _NONE
         phase = self._follow_training(callers)
-        site = self._sites.number(_Site(phase, callers.module, callers.file, callers.line))
+        lines = callers.file, callers.line, callers.user_file, callers.user_line
+        site = self._sites.number(_Site(phase, callers.module, *lines))
         return site, self.rows.number(callers.module) if phase == "forward" else _NONE
 
     def report(self, event: _C.NonFiniteEvent) -> None:
@@ -91,15 +115,19 @@ class Listener:
             self._record_overflow(self._logs_of_zero.pop(event.site))  # It spoilt the gradients.
         elif self._is_left_to_scaler(found, event.is_overflow):
             if scaling.cause is None:
+                found = self._with_owner(found, event)
                 scaling.cause = found if event.is_overflow else self._forward_nan or found
                 self._is_cause_an_overflow = event.is_overflow
+            scaling.suspect(found)
         elif event.is_overflow:
-            self._record_overflow(found)
+            if self.first_overflow is None or self._raises:
+                self._record_overflow(self._with_owner(found, event))
         elif found.phase == "forward":
             # Code may well replace it, as attention does for a row that is fully masked.
             self._forward_nan = self._forward_nan or found
+            scaling.suspect(found)
         else:
-            self._record_nan(self._forward_nan or found)
+            self._record_nan(self._forward_nan or self._with_owner(found, event))
 
     def _is_left_to_scaler(self, found: Overflow, is_overflow: bool) -> bool:
         if self.loss_scale.current is None:
@@ -111,43 +139,54 @@ class Listener:
         return reads_gradients and (self.loss_scale.cause is not None or not is_overflow)
 
     def _record_overflow(self, overflow: Overflow) -> None:
-        self.first_overflow = self.first_overflow or overflow
-        self._on_overflow(overflow)
+        if self.first_overflow is None:
+            self.first_overflow = overflow
+            self._on_first_overflow()
+        if self._raises:
+            raise NonFiniteError(overflow)
 
     def _record_nan(self, nan: Overflow) -> None:
         if self.first_overflow is None and self.first_nan is None:
             self.first_nan = nan
 
     def _follow_training(self, callers: Callers) -> Phase:
+        self.catch_up()
         scaler, is_scaled = callers.scaler, self.loss_scale.current is not None
         if callers.scaler_method == "scale" and scaler is not None:
             # The first call makes the scale, with an op of its own.
             if not is_scaled and scaler._scale is not None:
-                self.loss_scale.current = scaler._scale.item()
-                self.recording.set_loss_scale(self.loss_scale.current or 1)
+                self._start_scaled_step(scaler._scale.item())
+            return "backward"
+        if callers.engine_method in ("scale", "backward"):
+            if not is_scaled and (step := DeepSpeedStep.of(callers.engine)) is not None:
+                self._engine_step = step
+                self._start_scaled_step(step.scale)
             return "backward"
         if callers.scaler_method == "update" and scaler is not None and is_scaled:
-            self._end_scaled_step(scaler)
+            self._end_scaled_step(has_overflowed(scaler))
         if callers.optimizer is not None:
             self._has_stepped |= not is_scaled
             return "optimizer"
-        if scaler is not None or callers.is_clipping:
+        if scaler is not None or callers.engine is not None or callers.is_clipping:
             return "optimizer"
         if self._has_stepped:
             self._next_step()
         return "forward"
 
-    def _end_scaled_step(self, scaler: torch.amp.GradScaler) -> None:
-        scaling = self.loss_scale
-        is_skipped = has_overflowed(scaler)
+    def _start_scaled_step(self, scale: float) -> None:
+        self.loss_scale.current = scale
+        self.recording.set_loss_scale(scale or 1)
+
+    def _end_scaled_step(self, is_skipped: bool) -> None:
+        scaling, self._engine_step = self.loss_scale, None
         scaling.end_step(self._step, scaling.current or 0.0, is_skipped)
         self.recording.set_loss_scale(1)
         self._next_step()
-        if is_skipped and scaling.has_collapsed and scaling.last_cause is not None:
+        if is_skipped and scaling.has_collapsed and (cause := scaling.first_of_last_cause):
             if self._is_cause_an_overflow:
-                self._record_overflow(scaling.last_cause)
+                self._record_overflow(cause)
             else:
-                self._record_nan(scaling.last_cause)
+                self._record_nan(cause)
 
     def _next_step(self) -> None:
         self._step += 1
@@ -158,17 +197,13 @@ class Listener:
 
     def _describe(self, event: _C.NonFiniteEvent) -> Overflow:
         site = _Site() if event.site == _NONE else self._sites.keys[event.site]
-        phase, module = "backward" if event.is_backward else site.phase, site.module
-        if phase == "optimizer":
-            addresses = {operand.address for operand in event.inputs} - {0}
-            optimizer = read_callers(sys._getframe(), self._names, self._graphs).optimizer
-            module = self._names.owner_of_any(addresses, optimizer)
-        elif hasattr(node := torch._C._current_autograd_node(), "variable") and event.site == _NONE:
+        module = site.module
+        if hasattr(node := torch._C._current_autograd_node(), "variable") and event.site == _NONE:
             module = self._names.owner(node.variable)  # Its gradient was being accumulated.
         return Overflow(
             op=event.op,
             module=module,
-            phase=phase,
+            phase="backward" if event.is_backward else site.phase,
             step=self._step,
             dtype=getattr(torch, event.result.dtype),
             inputs=tuple(map(Operand.of, event.inputs)),
@@ -176,7 +211,19 @@ class Listener:
             file=site.file,
             line=site.line,
             loss_scale=self.loss_scale.current,
+            module_class=self.module_classes.get(module),
+            user_file=site.user_file,
+            user_line=site.user_line,
         )
+
+    def _with_owner(self, found: Overflow, event: _C.NonFiniteEvent) -> Overflow:
+        """Finds an optimizer's parameter among all of them, so it is only for what is kept."""
+        if found.phase != "optimizer":
+            return found
+        addresses = {operand.address for operand in event.inputs} - {0}
+        optimizer = read_callers(sys._getframe(), self._names, self._graphs).optimizer
+        owner = self._names.owner_of_any(addresses, optimizer)
+        return dataclasses.replace(found, module=owner, module_class=self.module_classes.get(owner))
 
 
 # An op may run while torch.compile is intercepting frames, and it must not compile ours.

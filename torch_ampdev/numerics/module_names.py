@@ -17,6 +17,7 @@ class ModuleNames:
     """
 
     def __init__(self, model: nn.Module | None) -> None:
+        self.classes: dict[str | None, str] = {}
         self._names = WeakIdKeyDictionary()
         self._owners = WeakIdKeyDictionary()
         self._by_id = weakref.WeakValueDictionary[int, nn.Module]()
@@ -70,6 +71,7 @@ class ModuleNames:
     def _register(self, root: nn.Module, prefix: str) -> None:
         for name, module in root.named_modules(prefix=prefix):
             name = self._names.setdefault(_identity(module), name)
+            self.classes.setdefault(name, type(module).__name__)
             self._by_id[id(module)] = module
             for parameter in module.parameters(recurse=False):
                 self._owners.setdefault(parameter, name)

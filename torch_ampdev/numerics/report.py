@@ -32,12 +32,14 @@ class Report:
     loss_scale: list[ScalePoint]
     advice: Advice
     modules: dict[str | None, ModuleStatistics]
+    module_classes: dict[str | None, str]  # Of containers too.
 
     @classmethod
     def of(cls, listener: Listener) -> "Report":
         statistics = listener.recording.statistics()
         modules = by_module(statistics, listener.rows.keys)
         overflow, nan, scaling = listener.first_overflow, listener.first_nan, listener.loss_scale
+        classes = dict(listener.module_classes)
         return cls(
             first_overflow=overflow,
             first_nan=nan,
@@ -50,9 +52,13 @@ class Report:
             last_skip_cause=scaling.last_cause,
             scale_collapsed=scaling.has_collapsed,
             loss_scale=list(scaling.history),
-            advice=advise(overflow, nan, scaling, modules, statistics),
+            advice=advise(overflow, nan, scaling, modules, classes, statistics),
             modules=modules,
+            module_classes=classes,
         )
+
+    def label(self, module: str | None) -> str:
+        return module_label(module, self.module_classes.get(module))
 
     def finding(self) -> tuple[str, list[str]]:
         """A headline and its details."""
@@ -82,6 +88,10 @@ class Report:
                 f"The loss scale {change}, with {_count(self.skipped_steps, 'step')} skipped "
                 f"({self.routine_overflows} routine)."
             )
+        if self.skipped_in_a_row > 1:
+            lines.append(
+                f"Every step from step {self.steps - self.skipped_in_a_row} on was skipped."
+            )
         if (log := self.ignored_log) is not None and self.first_overflow is None:
             lines.append(f"Taken as deliberate: the log of zero at {log.file}:{log.line}.")
         for kind in ("activations", "gradients"):
@@ -89,7 +99,7 @@ class Report:
             worst = max(sizes, key=lambda name: sizes[name].underflow_share, default=None)
             if sizes and sizes[worst].underflow_share > NOTABLE_ZEROS:
                 lines.append(
-                    f"Most underflow of {kind}: {module_label(worst)}, where "
+                    f"Most underflow of {kind}: {self.label(worst)}, where "
                     f"{sizes[worst].zero_share:.0%} became zero and "
                     f"{sizes[worst].subnormal_share:.0%} subnormal."
                 )
@@ -104,7 +114,11 @@ class Report:
 
     def to_json(self) -> str:
         data = dataclasses.asdict(self)
-        data["modules"] = [{"name": name, **module} for name, module in data["modules"].items()]
+        classes = data.pop("module_classes")
+        data["modules"] = [
+            {"name": name, "class": classes.get(name), **module}
+            for name, module in data["modules"].items()
+        ]
         data = {"format": FORMAT_VERSION, "finding": self.finding()[0], **data}
         return json.dumps(_to_json_value(data), indent=1, allow_nan=False) + "\n"
 

@@ -1,5 +1,6 @@
 """`watch`, and what it gives."""
 
+import html
 import os
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from torch import nn
 
 from torch_ampdev.numerics import files
 from torch_ampdev.numerics.advice import Advice
-from torch_ampdev.numerics.findings import NonFiniteError, Overflow
+from torch_ampdev.numerics.findings import Overflow
 from torch_ampdev.numerics.listener import Listener
 from torch_ampdev.numerics.report import Report
 from torch_ampdev.numerics.statistics import ModuleStatistics
@@ -31,12 +32,13 @@ class Watch:
     def __enter__(self) -> "Watch":
         if self._started is not None:
             raise RuntimeError("A watch runs once. Call watch() again for a new one.")
-        self._started = Listener(self._model, self._on_overflow)
+        # The process may not live to leave the block.
+        self._started = Listener(self._model, self._raises, on_first_overflow=self._try_to_save)
         self._model = None
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._listener.recording.stop()
+        self._listener.stop()
         if exception[0] is not None:
             self._try_to_save()
         elif self._path is not None:
@@ -76,18 +78,25 @@ class Watch:
     def __str__(self) -> str:
         return str(Report.of(self._listener))
 
+    def __repr__(self) -> str:
+        return "<a watch that has not started>" if self._started is None else str(self)
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows."""
+        if self._started is None:
+            return None
+        if not files.has_plotly():
+            return f"<pre>{html.escape(str(self))}\nFor the charts, run `pip install plotly`.</pre>"
+        from torch_ampdev.numerics import page
+
+        return page.render_in_frame(Report.of(self._listener))
+
     @property
     def _listener(self) -> Listener:
         if self._started is None:
             raise RuntimeError("This watch has not started. Use it as `with watch(model) as w:`.")
+        self._started.catch_up()
         return self._started
-
-    def _on_overflow(self, overflow: Overflow) -> None:
-        # The process may not live to leave the block.
-        if overflow is self.first_overflow:
-            self._try_to_save()
-        if self._raises:
-            raise NonFiniteError(overflow)
 
     def _try_to_save(self) -> bool:
         """A full disk must neither stop the program nor hide its own exception."""

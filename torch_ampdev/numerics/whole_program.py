@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from torch_ampdev._command_startup import IS_THE_COMMAND
 from torch_ampdev.numerics import files
 from torch_ampdev.numerics.watcher import Watch
 
@@ -16,23 +17,36 @@ _PATH_VARIABLE = "AMPDEV_REPORT"
 _MAIN_PROCESS_VARIABLE = "AMPDEV_REPORT_PID"
 
 
-def request(path: str) -> None:
-    """Ask it of the program that this process is about to become."""
-    os.environ[_PATH_VARIABLE] = str(files.checked_path(path))
-    os.environ[_MAIN_PROCESS_VARIABLE] = str(os.getpid())
+def request(path: str | None) -> None:
+    """Ask it of the program that this process is about to become, if an option or variable does."""
+    if path is not None:
+        os.environ[_PATH_VARIABLE] = str(files.checked_path(path))
+        os.environ[_MAIN_PROCESS_VARIABLE] = str(os.getpid())
+    _requested_path()
+
+
+def _requested_path() -> Path | None:
+    if not os.environ.get(_PATH_VARIABLE):
+        return None
+    try:
+        path = files.checked_path(os.environ[_PATH_VARIABLE])
+    except (ValueError, OSError) as error:
+        raise type(error)(f"{_PATH_VARIABLE} is {os.environ[_PATH_VARIABLE]!r}. {error}") from None
+    os.environ[_PATH_VARIABLE] = str(path)  # A child may start in another folder.
+    os.environ.setdefault(_MAIN_PROCESS_VARIABLE, str(os.getpid()))
+    return path
 
 
 class _ProcessWatch(Watch):
     def __init__(self, path: Path) -> None:
         super().__init__(None, raise_on_overflow=False, path=path)
         self._pid = os.getpid()
-        main_process = os.environ.setdefault(_MAIN_PROCESS_VARIABLE, str(self._pid))
-        self._is_main = main_process == str(self._pid)
+        self._is_main = os.environ[_MAIN_PROCESS_VARIABLE] == str(self._pid)
         self._requested = path
 
     def finish(self) -> None:
+        self._listener.stop()
         recording = self._listener.recording
-        recording.stop()
         # A data loader's worker has nothing to say, and a fork holds a copy of its parent's watch.
         if os.getpid() == self._pid and (self._is_main or recording.op_count()):
             print(f"\n{self}", file=sys.stderr, flush=True)
@@ -53,9 +67,9 @@ def _process_name() -> str:
 
 
 def start_if_requested() -> None:
-    if not os.environ.get(_PATH_VARIABLE):
+    if IS_THE_COMMAND or (path := _requested_path()) is None:
         return
-    watch = _ProcessWatch(files.checked_path(os.environ[_PATH_VARIABLE]))
+    watch = _ProcessWatch(path)
     watch.__enter__()
     atexit.register(watch.finish)
 

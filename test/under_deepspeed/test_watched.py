@@ -1,0 +1,68 @@
+"""The numerics watcher follows DeepSpeed's loss scaler."""
+
+import pytest
+import torch
+from ranks import on_ranks
+from torch import nn
+
+from torch_ampdev import deepspeed
+from torch_ampdev.numerics import watch
+
+pytestmark = pytest.mark.slow
+
+
+class Root(nn.Module):
+    def forward(self, x):
+        return (x * 0).sqrt()
+
+
+def start(*layers, stage=2, level=None, precision="fp16", power=20):
+    config = {
+        "train_micro_batch_size_per_gpu": 4,
+        "gradient_accumulation_steps": 2,
+        "gradient_clipping": 1.0,
+        "optimizer": {"type": "adam"},
+        "zero_optimization": {"stage": stage},
+        "fp16": {"enabled": precision == "fp16", "initial_scale_power": power},
+        "bf16": {"enabled": precision == "bf16"},
+        "msamp": {"enabled": level is not None, "opt_level": level},
+    }
+    return deepspeed.initialize(model=nn.Sequential(nn.Linear(4, 4), *layers), config=config)[0]
+
+
+def train(engine, steps):
+    for _ in range(2 * steps):
+        x = torch.ones(4, 4, device=engine.device, dtype=engine.get_data_types()[0])
+        engine.backward(engine(x).float().sum())
+        engine.step()
+
+
+@pytest.mark.parametrize(("stage", "level"), [(1, None), (2, None), (3, None), (0, "O2")])
+@on_ranks
+def test_overflows_that_it_recovers_from_are_routine(stage, level):
+    engine = start(stage=stage, level=level)
+    with watch(engine.module, raise_on_overflow=True) as seen:
+        train(engine, 12)
+        assert "12 optimizer steps" in str(seen)
+    assert seen.routine_overflows == engine.skipped_steps > 2
+    assert str(seen).startswith("No overflow.")
+    # Each of the two micro-batches gives the layer's output a gradient of a half.
+    assert -1 in seen.modules["0"].gradients.exponents
+
+
+@on_ranks
+def test_a_collapse_is_reported_from_its_first_step():
+    engine = start(Root(), power=6)
+    with pytest.raises(Exception, match="already at minimum"), watch(engine.module) as seen:
+        train(engine, 12)
+    found = seen.first_overflow
+    assert (found.op, found.module, found.phase, found.step) == ("aten::div", "1", "backward", 0)
+    assert seen.scale_collapsed and seen.routine_overflows == 0
+
+
+@on_ranks
+def test_in_bf16_no_overflow_is_routine():
+    engine = start(Root(), precision="bf16")
+    with watch(engine.module) as seen:
+        train(engine, 2)
+    assert (seen.first_overflow.module, seen.first_overflow.step) == ("1", 0)
