@@ -14,10 +14,25 @@ OPTIONS = {
 ANNOUNCED = "_AMPDEV_ANNOUNCED"
 
 
-def enter_cuda_mode(options: Mapping[str, str | None]) -> None:
-    """Set the variables that this process's children, and its first import of torch, will read."""
+def enter_cuda_mode(options: Mapping[str, str | None]) -> bool:
+    """Set the variables that this process's children, and its first import of torch, will read.
+
+    Returns whether an option has changed its variable.
+    """
     os.environ["AMPDEV_AS_CUDA"] = "1"
     os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "1"
+    has_changed = False
     for option, (variable, _, _) in OPTIONS.items():
         if (value := options[option]) is not None:
+            has_changed |= os.environ.get(variable) != value
             os.environ[variable] = value
+    return has_changed
+
+
+def naming_the_option(error: Exception, options: Mapping[str, str | None], prefix: str) -> str:
+    """The error's message. If an option set the variable that it is about, it names that too."""
+    message = str(error)
+    for option, (variable, _, _) in OPTIONS.items():
+        if options[option] is not None and message.startswith(f"{variable} "):
+            return f"{prefix}{option} ({variable}){message.removeprefix(variable)}"
+    return message

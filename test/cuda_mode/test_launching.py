@@ -159,3 +159,74 @@ def test_pytest_refuses_to_skip_everything_for_a_hidden_gpu(tmp_path):
     result = python("-m", "pytest", "--ampdev", cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == pytest.ExitCode.USAGE_ERROR
     assert "hides every emulated GPU" in result.stderr
+
+
+EARLY_PLUGINS = {
+    "torch": "import torch; TEST_CUDA = torch.cuda.is_available()",
+    "the test kit": "from torch.testing._internal.common_utils import TEST_CUDA",
+    "torch_ampdev": "import torch_ampdev, torch; TEST_CUDA = torch.cuda.is_available()",
+}
+GATED_EARLY = GATED.replace("torch.cuda.is_available()", "__import__('early').TEST_CUDA")
+EARLY = ["-p", "early", "--ampdev-model", "a100"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plugin", "environment"),
+    [*((plugin, {}) for plugin in EARLY_PLUGINS), ("torch", {"AMPDEV_AS_CUDA": "1"})],
+)
+def test_gpu_tests_run_although_a_plugin_looked_for_a_gpu_first(tmp_path, plugin, environment):
+    (tmp_path / "early.py").write_text(EARLY_PLUGINS[plugin])
+    (tmp_path / "test_gated.py").write_text(GATED_EARLY)
+    result = python("-m", "pytest", *EARLY, cwd=tmp_path, **environment)
+    assert "1 passed" in result.stdout, result.stdout + result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plugin", "code", "message"),
+    [
+        ("torch", 0, "torch was imported before --ampdev"),
+        ("the test kit", pytest.ExitCode.USAGE_ERROR, "common_utils had already been imported"),
+    ],
+)
+def test_a_script_that_calls_pytest_too_late_is_told_so(tmp_path, plugin, code, message):
+    (tmp_path / "early.py").write_text(EARLY_PLUGINS[plugin])
+    (tmp_path / "test_gated.py").write_text(GATED)
+    script = f"import pytest; print('started'); raise SystemExit(pytest.main({EARLY}))"
+    result = python("-uc", script, cwd=tmp_path)
+    assert (result.returncode, result.stdout.count("started\n")) == (code, 1)
+    assert message in result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_pytest_starts_over_only_once(tmp_path):
+    (tmp_path / "early.py").write_text(
+        "import os; os.environ['AMPDEV_AS_CUDA'] = '0'; import torch_ampdev"
+    )
+    result = python("-m", "pytest", *EARLY, cwd=tmp_path)
+    assert result.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "torch_ampdev had already been imported" in result.stderr
+
+
+@pytest.mark.slow
+def test_pytest_names_a_bad_option_without_a_traceback(tmp_path):
+    result = python("-m", "pytest", "--ampdev-memory", "16", cwd=tmp_path)
+    assert result.stderr.startswith("ERROR: --ampdev-memory (AMPDEV_MEMORY) is '16'")
+    assert "did you mean 16GiB" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "hints"),
+    [
+        ("def test(): torch.ones(1).to('ampdev:0')\ndef test_too(): torch.device('ampdev')", 1),
+        ("DEVICE = torch.device('ampdev')", 1),
+        ("def test(): torch.ones(1).to('gpu')", 0),
+    ],
+)
+def test_pytest_hints_at_the_device_s_name(tmp_path, source, hints):
+    (tmp_path / "test_named.py").write_text(f"import torch\n{source}")
+    result = python("-m", "pytest", "--ampdev", "--tb=no", cwd=tmp_path)
+    assert result.returncode != 0
+    assert result.stdout.count('under --ampdev the device is "cuda"') == hints

@@ -3,6 +3,8 @@ import json
 import pytest
 from support import run_python
 
+from torch_ampdev import _C
+
 REPORT = """
     import json, torch, torch_ampdev
 
@@ -53,12 +55,21 @@ def test_sizes():
     assert printed == [str(size) for size in sizes.values()]
 
 
+def test_an_instruction_set_may_be_spelt_as_intel_does(monkeypatch):
+    monkeypatch.setenv("AMPDEV_MAX_ISA", "AVX-512")
+    _C.check_environment()
+    monkeypatch.setenv("AMPDEV_MAX_ISA", "AVX-10")
+    with pytest.raises(ValueError, match="not a known instruction set"):
+        _C.check_environment()
+
+
 @pytest.mark.parametrize(
     ("name", "values", "advice"),
     [
         ("AMPDEV_MODEL", ["h200"], "h100, a100, t4, gtx1080ti, ascend910b, ascend910a"),
         ("AMPDEV_DEVICE_COUNT", ["0", "17", "two", "1.5", "9" * 30], "from 1 to 16"),
         ("AMPDEV_MEMORY", ["lots", "0", "-1g", "16 gigs", "inf", "9" * 30], "16GiB"),
+        ("AMPDEV_MEMORY", ["16", " 16 "], "did you mean 16GiB?"),
         ("AMPDEV_MAX_ISA", ["sse"], "generic, avx2, avx512"),
         ("AMPDEV_AS_CUDA", ["maybe"], "1, true"),
     ],

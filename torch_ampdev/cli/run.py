@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-from ampdev_plugins.launch import OPTIONS, enter_cuda_mode
+from ampdev_plugins.launch import OPTIONS, enter_cuda_mode, naming_the_option
 from torch_ampdev._native import _C
 from torch_ampdev.numerics import whole_program
 
@@ -43,10 +43,9 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     enter_cuda_mode(vars(arguments))
     try:
         _C.check_environment()
-        if arguments.report is not None:
-            whole_program.request(arguments.report)
+        whole_program.request(arguments.report)
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        parser.error(str(error))
+        parser.error(naming_the_option(error, vars(arguments), "--"))
 
     command = _command(program, arguments.is_module)
     # Python ignores these two, and the program would inherit that.
@@ -63,6 +62,7 @@ def _command(program: list[str], is_module: bool) -> list[str]:
     name, *rest = program
     if is_module:
         return [sys.executable, "-m", name, *rest]
+    name = os.path.expanduser(name)
     if name.endswith(".py"):
         return [sys.executable, "--", name, *rest]
     # This environment's own python and torchrun come first: another's would lack the package.
