@@ -46,8 +46,8 @@ def test_overflows_that_it_recovers_from_are_routine(stage, level):
         assert "12 optimizer steps" in str(seen)
     assert seen.routine_overflows == engine.skipped_steps > 2
     assert str(seen).startswith("No overflow.")
-    # Each of the two micro-batches gives the layer's output a gradient of a half.
-    assert -1 in seen.modules["0"].gradients.exponents
+    # Without the scale, a weight's gradient is the sum of four rows, over two micro-batches.
+    assert seen.modules["0"].gradients.largest == pytest.approx(2, rel=0.1)
 
 
 @on_ranks

@@ -78,7 +78,7 @@ def exponents(report: Report, rows: Sequence[Row]) -> go.Figure:
     ]
 
     figure = make_subplots(
-        1, 2, shared_yaxes=True, horizontal_spacing=0.02, subplot_titles=list(panels)
+        1, 2, shared_yaxes=True, horizontal_spacing=0.04, subplot_titles=list(panels)
     )
     for panel, histograms in enumerate(panels.values(), 1):
         heat_map = go.Heatmap(
@@ -115,7 +115,9 @@ def exponents(report: Report, rows: Sequence[Row]) -> go.Figure:
         _STYLE,
         height=170 + _ROW_HEIGHT * len(labels),
         margin_t=70,
-        legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top"},
+        # Centred on the page, since long labels leave the plots too narrow for it.
+        legend={"orientation": "h", "xref": "container", "x": 0.5, "xanchor": "center"}
+        | {"yref": "container", "y": 1, "yanchor": "top"},
         coloraxis={
             "colorscale": [[0, "#dbeafe"], [1, "#172554"]],
             "cmin": 0,
