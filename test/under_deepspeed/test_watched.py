@@ -30,10 +30,10 @@ def start(*layers, stage=2, level=None, precision="fp16", power=20):
     return deepspeed.initialize(model=nn.Sequential(nn.Linear(4, 4), *layers), config=config)[0]
 
 
-def train(engine, steps):
+def train(engine, steps, loss_weight=1.0):
     for _ in range(2 * steps):
         x = torch.ones(4, 4, device=engine.device, dtype=engine.get_data_types()[0])
-        engine.backward(engine(x).float().sum())
+        engine.backward(engine(x).float().sum() * loss_weight)
         engine.step()
 
 
@@ -48,6 +48,15 @@ def test_overflows_that_it_recovers_from_are_routine(stage, level):
     assert str(seen).startswith("No overflow.")
     # Without the scale, a weight's gradient is the sum of four rows, over two micro-batches.
     assert seen.modules["0"].gradients.largest == pytest.approx(2, rel=0.1)
+
+
+@on_ranks
+def test_a_step_that_is_skipped_without_zero_is_routine():
+    engine = start(stage=0)
+    with watch(engine.module, raise_on_overflow=True) as seen:
+        train(engine, 1, loss_weight=1e6)
+        train(engine, 1, loss_weight=1e-6)
+    assert seen.routine_overflows == engine.skipped_steps == 1
 
 
 @on_ranks
@@ -66,3 +75,4 @@ def test_in_bf16_no_overflow_is_routine():
     with watch(engine.module) as seen:
         train(engine, 2)
     assert (seen.first_overflow.module, seen.first_overflow.step) == ("1", 0)
+    assert "2 optimizer steps" in str(seen)

@@ -1,21 +1,18 @@
-"""A step under DeepSpeed's loss scaler, which works on the host and runs no op at its end."""
+"""A step of DeepSpeed's engine, which keeps its loss scale on the host and ends with no op."""
 
 from typing import Any
 
 
 class DeepSpeedStep:
-    """From an fp16 engine's first backward pass to the end of the `step()` that applies it."""
+    """From the first backward pass to the end of the `step()` that applies or skips it."""
 
     def __init__(self, engine: Any) -> None:
-        self.scale = float(engine.optimizer.cur_scale)
         self._engine = engine
         self._number = engine.global_steps
-
-    @classmethod
-    def of(cls, engine: Any) -> "DeepSpeedStep | None":
-        """None if the engine has no loss scale of its own."""
-        has_scale = engine.fp16_enabled() and getattr(engine.optimizer, "cur_scale", None)
-        return cls(engine) if has_scale else None
+        # None in other precisions, and under torch's own scaler.
+        self.scale: float | None = None
+        if engine.fp16_enabled() and (scale := getattr(engine.optimizer, "loss_scale", None)):
+            self.scale = float(scale)
 
     @property
     def has_ended(self) -> bool:
@@ -23,4 +20,4 @@ class DeepSpeedStep:
 
     @property
     def is_skipped(self) -> bool:
-        return bool(self._engine.optimizer.overflow)
+        return self.scale is not None and bool(self._engine.optimizer.overflow)

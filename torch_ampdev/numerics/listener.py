@@ -78,7 +78,11 @@ class Listener:
 
     def catch_up(self) -> None:
         """End a step of DeepSpeed's that no op has followed yet."""
-        if (step := self._engine_step) is not None and step.has_ended:
+        if (step := self._engine_step) is None or not step.has_ended:
+            return
+        if step.scale is None:
+            self._next_step()
+        else:
             self._end_scaled_step(step.is_skipped)
 
     def stop(self) -> None:
@@ -158,9 +162,10 @@ class Listener:
                 self._start_scaled_step(scaler._scale.item())
             return "backward"
         if callers.engine_method in ("scale", "backward"):
-            if not is_scaled and (step := DeepSpeedStep.of(callers.engine)) is not None:
-                self._engine_step = step
-                self._start_scaled_step(step.scale)
+            if self._engine_step is None:
+                self._engine_step = DeepSpeedStep(callers.engine)
+                if self._engine_step.scale is not None:
+                    self._start_scaled_step(self._engine_step.scale)
             return "backward"
         if callers.scaler_method == "update" and scaler is not None and is_scaled:
             self._end_scaled_step(has_overflowed(scaler))
@@ -178,7 +183,7 @@ class Listener:
         self.recording.set_loss_scale(scale or 1)
 
     def _end_scaled_step(self, is_skipped: bool) -> None:
-        scaling, self._engine_step = self.loss_scale, None
+        scaling = self.loss_scale
         scaling.end_step(self._step, scaling.current or 0.0, is_skipped)
         self.recording.set_loss_scale(1)
         self._next_step()
@@ -191,7 +196,7 @@ class Listener:
     def _next_step(self) -> None:
         self._step += 1
         self._has_stepped = False
-        self._forward_nan = None
+        self._engine_step = self._forward_nan = None
         self._logs_of_zero.clear()
         self.recording.expect_new_nan()
 
