@@ -242,6 +242,7 @@ def test_puts_an_accumulated_gradient_down_to_the_parameters_module(device):
         for _ in range(2):
             model(torch.full((1,), 40000.0, device=device).half()).backward()
     assert identify(seen.first_overflow) == ("add", "0", "backward")
+    assert seen.first_overflow.code.endswith(".backward()")
 
 
 @BOTH_PHASES

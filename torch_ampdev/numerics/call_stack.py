@@ -7,7 +7,9 @@ import dataclasses
 import enum
 import functools
 import os
+import sys
 import sysconfig
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -82,6 +84,17 @@ class Callers:
             self.file, self.line = file, line
         if self.user_file is None and role is _Role.USER:
             self.user_file, self.user_line = file, line
+
+
+def caller_of_backward() -> FrameType | None:
+    """The frame, on any thread, that waits for the running backward pass. None if several do."""
+    waiting = [
+        frame.f_back
+        for top in sys._current_frames().values()
+        for frame, _ in traceback.walk_stack(top)
+        if _role(frame.f_code.co_filename, frame.f_code.co_name) is _Role.BACKWARD
+    ]
+    return waiting[0] if len(waiting) == 1 else None
 
 
 def read_callers(frame: FrameType | None, names: ModuleNames, graphs: TracedGraphs) -> Callers:

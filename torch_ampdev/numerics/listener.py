@@ -12,7 +12,7 @@ from torch._C._dynamo import eval_frame
 
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.amp.grad_scaler import has_overflowed
-from torch_ampdev.numerics.call_stack import Callers, read_callers
+from torch_ampdev.numerics.call_stack import Callers, caller_of_backward, read_callers
 from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
 from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale
@@ -45,6 +45,11 @@ class _Site(NamedTuple):
     line: int | None = None
     user_file: str | None = None
     user_line: int | None = None
+
+    @classmethod
+    def of(cls, phase: Phase, callers: Callers) -> "_Site":
+        lines = callers.file, callers.line, callers.user_file, callers.user_line
+        return cls(phase, callers.module, *lines)
 
 
 class Listener:
@@ -100,8 +105,7 @@ class Listener:
         if in_backward and callers.module is None and not callers.is_recomputing:
             return _NONE, _NONE
         phase = self._follow_training(callers)
-        lines = callers.file, callers.line, callers.user_file, callers.user_line
-        site = self._sites.number(_Site(phase, callers.module, *lines))
+        site = self._sites.number(_Site.of(phase, callers))
         return site, self.rows.number(callers.module) if phase == "forward" else _NONE
 
     def report(self, event: _C.NonFiniteEvent) -> None:
@@ -205,6 +209,9 @@ class Listener:
         module = site.module
         if hasattr(node := torch._C._current_autograd_node(), "variable") and event.site == _NONE:
             module = self._names.owner(node.variable)  # Its gradient was being accumulated.
+            site = _Site.of(
+                "backward", read_callers(caller_of_backward(), self._names, self._graphs)
+            )
         return Overflow(
             op=event.op,
             module=module,
