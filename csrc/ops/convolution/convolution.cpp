@@ -153,8 +153,20 @@ Tensor bias_gradient(const Tensor& upstream) {
   return sum.to(upstream.scalar_type());
 }
 
-Results convolve_backward(const Call& call, const Tensor& upstream) {
-  if (is_left_to_aten(upstream.scalar_type())) return kLeaveToAten;
+// ATen takes a weight's format from all its strides, and fails if that of a size-1 dimension hides
+// that its channels are last.
+Results backward_by_aten(const Call& call, const Tensor& input, const Tensor& weight) {
+  constexpr auto kFormat = at::MemoryFormat::ChannelsLast;
+  if (input.suggest_memory_format() != kFormat || weight.suggest_memory_format() == kFormat ||
+      weight.is_contiguous() || !weight.is_contiguous(kFormat)) {
+    return kLeaveToAten;
+  }
+  return call.run_cpu_kernel(call.with({{"weight", weight.clone(kFormat)}}));
+}
+
+Results convolve_backward(const Call& call, const Tensor& upstream, const Tensor& input,
+                          const Tensor& weight) {
+  if (is_left_to_aten(upstream.scalar_type())) return backward_by_aten(call, input, weight);
   const ConvolutionCall conv(call);
   if (!conv.suits_our_kernel() || !conv.is_like_input(upstream, conv.output_sizes)) {
     return widen_to_float(call);

@@ -1,4 +1,5 @@
 #include "ops/checks.h"
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -9,6 +10,11 @@ bool takes_bag_maximum(const Call& call) {
   return call["mode"].toInt() == kMaxMode;
 }
 
+Stack bag_gradient(const Call& call) {
+  const Stack stack = with_contiguous(call, {"grad", "indices", "offset2bag", "bag_size"});
+  return widen_to_float(with_values(call, stack));
+}
+
 }  // namespace
 
 // It only chooses between the dense and the sparse backward, and the dense one has a host kernel.
@@ -16,8 +22,8 @@ AMPDEV_DEVICE_OPS(table) { table.add(structure, {"_embedding_bag_backward"}, lea
 
 AMPDEV_HOST_KERNELS(table) {
   // The CPU sums in 16 bits, and CUDA in fp32.
-  table.add(cuda_rule, {"embedding_dense_backward", "_embedding_bag_dense_backward"},
-            widen_to_float);
+  table.add(cuda_rule, {"embedding_dense_backward"}, widen_to_float);
+  table.add(cuda_rule, {"_embedding_bag_dense_backward"}, bag_gradient);
   table.check(cuda_rule, {"_embedding_bag_dense_backward"},
               alerts("embedding_bag_backward_cuda_max", takes_bag_maximum));
 }

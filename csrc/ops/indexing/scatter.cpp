@@ -6,6 +6,7 @@
 
 #include "kernels/elementwise/stepwise_sums.h"
 #include "ops/checks.h"
+#include "ops/widen.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -87,11 +88,24 @@ void check_bool_reduction(const Call& call, const Tensor& self) {
 
 bool reduces_by_product(const Call& call) { return call["reduce"].toStringView() == "prod"; }
 
+// ATen uses one iterator for all the slices. Its 16-bit product takes a slice that holds one value
+// out of that iterator, and then fails on the next.
+Results index_product(const Call& call, const Tensor& /*self*/, int64_t dim,
+                      const Tensor& /*index*/, const Tensor& source) {
+  if (!reduces_by_product(call) || source.dim() < 2) return kLeaveToAten;
+  dim = at::maybe_wrap_dim(dim, source.dim());
+  for (int64_t other = 0; other < source.dim(); ++other) {
+    if (other != dim && source.size(other) > 1 && source.stride(other) != 0) return kLeaveToAten;
+  }
+  return widen_to_float(call);
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"scatter_add.out", "scatter_reduce.two_out"}, scatter_sum);
   table.add(cuda_rule, {"index_add.*"}, index_add_by_slices);
+  table.add(structure, {"index_reduce.*"}, index_product);
   table.check(cuda_rule, {"scatter_reduce.*"}, check_bool_reduction);
   table.check(cuda_rule, {"scatter_reduce.*"},
               alerts("scatter_reduce_cuda_prod_", reduces_by_product));

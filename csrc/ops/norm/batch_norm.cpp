@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "ops/copy.h"
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -21,12 +22,15 @@ void check_channel_counts(const Call& call) {
   }
 }
 
+// ATen's kernel also reads some of them without their strides.
 Stack with_wide_parameters(const Call& call) {
-  Stack stack = call.values.vec();
+  static const ArgumentNames kVectors = {"weight",    "bias",        "running_mean", "running_var",
+                                         "save_mean", "save_invstd", "save_var"};
+  Stack stack = with_contiguous(call, kVectors);
   const Tensor input = call.tensor("input");
   if (!is_16_bit_float(input.scalar_type())) return stack;
   for (const char* name : kPerChannel) {
-    const Tensor parameter = call.tensor(name);
+    const Tensor parameter = Arguments{call.op, stack}.tensor(name);
     if (parameter.defined()) stack[call.position_of(name)] = widened(parameter);
   }
   if (!call.tensor("weight").defined()) {
@@ -58,9 +62,21 @@ Stack batch_norm_forward(const Call& call) {
   return results;
 }
 
-Stack batch_norm_gradients(const Call& call) {
-  const Tensor weight = call.tensor("weight");
-  Stack gradients = call.run_cpu_kernel(with_wide_parameters(call));
+// ATen walks the gradient in the input's order if both suggest the same memory format. But the
+// suggestion goes by all strides, so that of a size-1 dimension can make it false.
+Tensor in_order_of(const Tensor& input, const Tensor& upstream) {
+  for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast,
+                            at::MemoryFormat::ChannelsLast3d}) {
+    if (input.is_contiguous(format)) return contiguous(upstream, format);
+  }
+  return upstream;
+}
+
+Stack batch_norm_gradients(const Call& call, const Tensor& upstream, const Tensor& input,
+                           const Tensor& weight) {
+  Stack stack = with_wide_parameters(call);
+  stack.front() = in_order_of(input, upstream);
+  Stack gradients = call.run_cpu_kernel(std::move(stack));
   for (IValue& of_parameter : gradients | std::views::drop(1)) {
     if (weight.defined() && of_parameter.toTensor().defined()) {
       of_parameter = cast_to(of_parameter.toTensor(), weight.scalar_type());

@@ -7,6 +7,7 @@
 #include "kernels/elementwise/row_norm.h"
 #include "ops/copy.h"
 #include "ops/operands.h"
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -112,8 +113,9 @@ class RowNormCall {
 
 // The results after the first `rounded` are statistics, and stay in fp32.
 Stack layer_norm_in_float(const Call& call, at::ScalarType type, size_t rounded) {
-  Stack stack;
-  for (const IValue& value : call.values) stack.push_back(bridge::replace_tensors(value, widened));
+  static const ArgumentNames kStatistics = {"mean", "rstd"};
+  Stack stack = with_contiguous(call, kStatistics);
+  for (IValue& value : stack) value = bridge::replace_tensors(value, widened);
   Stack results = call.run_cpu_kernel(std::move(stack));
   for (IValue& result : std::span(results).first(rounded)) {
     if (result.toTensor().defined()) result = cast_to(result.toTensor(), type);
@@ -142,6 +144,15 @@ Stack layer_norm_backward(const Call& call, const Tensor& upstream, const Tensor
   }
   const auto gradients = norm.backward(upstream, means, inverse_deviations, wanted);
   return Stack(gradients.begin(), gradients.end());
+}
+
+// ATen's kernel walks the gradient in the input's order, and ignores the other strides.
+Stack group_norm_backward(const Call& call, const Tensor& upstream, const Tensor& input) {
+  Stack stack = with_contiguous(call, {"mean", "rstd", "weight"});
+  const at::MemoryFormat format = input.suggest_memory_format();
+  stack[0] = contiguous(upstream, format);
+  stack[1] = contiguous(input, format);
+  return call.run_cpu_kernel(std::move(stack));
 }
 
 // With a kernel of its own, autograd saves the input and rstd, as on CUDA, and no fp32 copies.
@@ -190,6 +201,8 @@ AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"native_layer_norm", "native_group_norm"}, check_parameter_types);
   table.add(cuda_rule, {"native_layer_norm"}, layer_norm_forward);
   table.add(cuda_rule, {"native_layer_norm_backward"}, layer_norm_backward);
+  table.add(structure, {"native_group_norm"}, on_contiguous({"weight", "bias"}));
+  table.add(structure, {"native_group_norm_backward"}, group_norm_backward);
   table.add(cuda_only, {"_fused_rms_norm"}, rms_norm_forward);
   table.add(cuda_only, {"_fused_rms_norm_backward"}, rms_norm_backward);
   table.keep_small_calls_on_one_thread({"native_layer_norm", "native_layer_norm_backward",

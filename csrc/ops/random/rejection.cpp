@@ -2,6 +2,7 @@
 // does, so that later draws match.
 #include <limits>
 
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -18,8 +19,14 @@ Stack draw_poisson(const Call& call) {
 
 Stack draw_binomial(const Call& call) { return widen_to_float(taking_words(call, 42)); }
 
-Stack draw_slopes(const Call& call) {
-  return widen_to_float(taking_words(call, call["training"].toBool() ? 4 : 0));
+// ATen writes the noise without its strides.
+Stack draw_slopes(const Call& call, const Tensor& /*self*/, const Tensor& noise) {
+  const bool is_training = call["training"].toBool();
+  const Tensor packed = noise.contiguous();
+  const Stack stack = call.with({{"noise", packed}});
+  Stack results = widen_to_float(taking_words(with_values(call, stack), is_training ? 4 : 0));
+  if (is_training) noise.copy_(packed);
+  return results;
 }
 
 // Rounding must not take a sample to the edge of its support, where its log-density is not finite.

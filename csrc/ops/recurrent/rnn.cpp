@@ -3,6 +3,7 @@
 
 #include "ops/recurrent/first_order_only.h"
 #include "ops/recurrent/lstm.h"
+#include "ops/recurrent/requirements.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -40,6 +41,7 @@ Stack differentiate_rnn(const Arguments& call, const Tensor& input) {
         &stack);
     return stack;
   }
+  check_rnn_arguments(call);
   const bool uses_cudnn = would_use_cudnn(input);
   Results fused;
   if (uses_cudnn && !has_other_derivatives()) {
