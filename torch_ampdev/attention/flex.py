@@ -33,7 +33,7 @@ def admit_device(module: ModuleType) -> None:
 
 
 def register_autocast(module: ModuleType) -> None:
-    @module.flex_attention.py_impl(torch._C.DispatchKey.AutocastPrivateUse1)
+    @module.flex_attention.py_impl(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
     def autocast(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> Any:
         inputs = _as_autocast_gives(query, key, value)
         with torch.autocast(device_type, enabled=False):
