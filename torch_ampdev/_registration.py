@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ampdev import ampdev, attention, compile, distributed, libraries
+from torch_ampdev import ampdev, attention, compile, distributed, fake_tensors, libraries
 from torch_ampdev._native import _C, device_type
 
 
@@ -22,6 +22,7 @@ def register() -> None:
     distributed.install()
     attention.install()
     compile.install()
+    fake_tensors.install()
     libraries.install()
     _register_test_base()
     atexit.register(_C.drain_autograd_threads)

@@ -63,7 +63,7 @@ class BatchedSum(nn.Module):
 LAYERS = {
     "conv1d": (lambda: nn.Conv1d(4, 4, 3), (4, 9)),
     "conv2d": (lambda: nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4)), (4, 5, 5)),
-    "conv3d": (lambda: nn.Conv3d(2, 2, 3, padding="same", groups=2), (2, 3, 3, 3)),
+    "conv3d": (lambda: nn.Conv3d(4, 4, 3, padding="same", groups=2), (4, 3, 3, 3)),
     "transposed": (lambda: nn.ConvTranspose2d(4, 4, 3), (4, 5, 5)),
     "rnn_tanh": (lambda: Recurrent(nn.RNN), (3, 8)),
     "rnn_relu": (lambda: Recurrent(nn.RNN, nonlinearity="relu"), (3, 8)),
@@ -142,6 +142,30 @@ def test_fake_tensors_predict_the_result(device, name):
         fake = layer(mode.from_tensor(x))
     real = layer(x)
     assert (fake.shape, fake.dtype, fake.device) == (real.shape, real.dtype, real.device)
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.float])
+@pytest.mark.parametrize("name", ["conv2d", "conv3d", "transposed"])
+@pytest.mark.parametrize("moved", ["input", "weight"])
+def test_fake_tensors_know_that_channels_stay_last(device, name, dtype, moved):
+    layer, _, batch = prepare(name, device, dtype)
+    x = batch(3)
+    last = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    if moved == "input":
+        x = x.to(memory_format=last)
+    else:
+        layer.to(memory_format=last)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        fake = layer(mode.from_tensor(x))
+    assert fake.stride() == layer(x).stride()
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm", "conv2d"])
+def test_a_layer_is_exported_under_autocast(device, name):
+    layer, _, batch = prepare(name, device, torch.float)
+    with torch.autocast(device):
+        converted, x = exported(layer, batch(3)).module(), batch(5)
+        assert_close(converted(x), layer(x), rtol=0, atol=0)
 
 
 def count_flops(layer, x):

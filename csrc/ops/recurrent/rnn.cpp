@@ -12,9 +12,14 @@ bool would_use_cudnn(const Tensor& input) {
   return at::globalContext().userEnabledCuDNN() && input.sym_numel() != 0;
 }
 
+bool is_traced_symbolically() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::PythonDispatcher);
+}
+
 // cuDNN's wrapper casts to float16, whichever dtype autocast was given.
 Results autocast_rnn(const Arguments& call, const Tensor& input) {
-  if (!would_use_cudnn(input)) return kLeaveToAten;
+  // torch.export turns cuDNN off, but only while it traces.
+  if (!is_traced_symbolically() && !would_use_cudnn(input)) return kLeaveToAten;
   const runtime::Identity& identity = runtime::identity();
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(identity.autocast_key);
   // Not cached_cast: its cache holds weights in the dtype that autocast was given.
@@ -33,9 +38,7 @@ Stack differentiate_rnn(const Arguments& call, const Tensor& input) {
   TORCH_CHECK(!batch_sizes.defined() || batch_sizes.is_cpu(),
               "batch_sizes tensor should be on CPU, but got ", batch_sizes.device());
   Stack stack = call.values.vec();
-  // torch.export and AOTAutograd trace with symbolic sizes, which only Python's decomposition
-  // takes.
-  if (c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::PythonDispatcher)) {
+  if (is_traced_symbolically()) {  // Only Python's decomposition takes symbolic sizes.
     call.op.redispatchBoxed(
         c10::DispatchKeySet({c10::DispatchKey::PythonDispatcher, runtime::identity().dense_key}),
         &stack);
