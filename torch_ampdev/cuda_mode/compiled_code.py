@@ -37,16 +37,21 @@ def _refuse_cuda_extensions(module: ModuleType) -> None:
             _refuse()
         return build(*args, **kwargs)
 
+    join_cuda_home = module._join_cuda_home
+
+    def path_in_toolkit(*args: Any, **kwargs: Any) -> str:
+        """Without a toolkit torch would ask for one, which would not help."""
+        return (_refuse if module.CUDA_HOME is None else join_cuda_home)(*args, **kwargs)
+
     replace(
         module,
+        _join_cuda_home=path_in_toolkit,
         _jit_compile=build_without_cuda,
         CUDAExtension=_refuse,
         # BuildExtension calls these for CUDA sources in any other kind of extension.
         _check_cuda_version=_refuse,
         _get_cuda_arch_flags=_refuse,
     )
-    if module.CUDA_HOME is None:  # torch would ask for a toolkit, which would not help.
-        replace(module, _join_cuda_home=_refuse)
 
 
 def _cover_loaded_kernels() -> None:

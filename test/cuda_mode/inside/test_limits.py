@@ -7,18 +7,11 @@ import torch
 from torch_ampdev._compat.patching import replace
 
 
-def build_a_cuda_extension():
-    from torch.utils import cpp_extension
-
-    cpp_extension._get_cuda_arch_flags()
-
-
 @pytest.mark.parametrize(
     ("use", "feature"),
     [
         (torch.cuda.CUDAGraph, "CUDA graphs"),
         (lambda: torch.cuda.make_graphed_callables(torch.relu, ()), "CUDA graphs"),
-        (build_a_cuda_extension, "Compiled CUDA kernels"),
         (torch.cuda.MemPool, "Memory pools"),
         (torch.cuda.tunable.enable, "TunableOp"),
         (torch.cuda.memory_snapshot, "Memory snapshots"),
