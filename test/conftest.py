@@ -10,6 +10,9 @@ os.environ["AMPDEV_DEVICE_COUNT"] = "2"
 for name in ("AMPDEV_MODEL", "AMPDEV_MEMORY", "CUDA_VISIBLE_DEVICES"):
     os.environ.pop(name, None)
 
+# These need libraries that come with a CUDA build of torch. .ci/run names the folder there.
+collect_ignore = ["cuda_build"]
+
 pytest.register_assert_rewrite("support")
 
 

@@ -6,11 +6,14 @@ kernel. torch's tracers ask only whether a program's own kernels can be put in a
 
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
+import torch
 from torch.utils import _triton
 
 from torch_ampdev._compat.patching import replace, returning
+from torch_ampdev._import_hooks import when_imported
 from torch_ampdev._native import device_type
 
 _TRACERS = (
@@ -29,12 +32,22 @@ def install() -> None:
         replace(_triton, has_triton=answer, has_triton_package=answer)
     else:
         replace(_triton, has_triton=_by_caller(is_installed, _triton.has_triton))
+        when_imported("torch._higher_order_ops.triton_kernel_wrap", _skip_autocast_and_autograd)
 
 
 def _by_caller(for_tracers: Callable[[], bool], for_others: Callable[..., bool]) -> Any:
     def answer(*args: Any, **kwargs: Any) -> bool:
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(_TRACERS):
+        # Dynamo traces this for a program that asks, and cannot trace a look at the stack.
+        caller = {} if torch.compiler.is_dynamo_compiling() else sys._getframe(1).f_globals
+        if caller.get("__name__", "").startswith(_TRACERS):
             return for_tracers()
         return for_others(*args, **kwargs)
 
     return answer
+
+
+def _skip_autocast_and_autograd(module: ModuleType) -> None:
+    """As the ops that stand for a kernel in a graph do on CUDA."""
+    for op in (module.triton_kernel_wrapper_mutation, module.triton_kernel_wrapper_functional):
+        for key in ("AutocastPrivateUse1", "AutogradPrivateUse1"):
+            op.fallthrough(getattr(torch._C.DispatchKey, key))

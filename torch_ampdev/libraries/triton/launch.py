@@ -1,0 +1,109 @@
+"""Launching a kernel. Every launch passes through `Launcher.__call__`."""
+
+import itertools
+import math
+import re
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.compiler import ASTSource, make_backend
+from triton.runtime import _allocation
+
+from torch_ampdev.libraries.triton.builder import Builder
+from torch_ampdev.libraries.triton.formats import encode
+from torch_ampdev.libraries.triton.interpreter import Interpreter, make_tuple
+from torch_ampdev.libraries.triton.place import Place
+
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+class Launcher:
+    """Triton makes one for each compiled kernel."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        if not isinstance(source, ASTSource) or source.fn.is_gluon():
+            raise NotImplementedError(
+                "Only @triton.jit kernels can run on torch_ampdev's emulated GPU, and "
+                f"{metadata.name} is Gluon or IR. Use the library's plain PyTorch path."
+            )
+        self._source = source
+        # The checks for overflow take most of an integer op's time, and only debugging reads them.
+        checks_overflow = metadata.sanitize_overflow and metadata.debug
+        self._options = metadata._replace(sanitize_overflow=checks_overflow)
+        self._backend = make_backend(metadata.target)
+
+    @torch._disable_dynamo  # After a graph break, Dynamo would trace the interpreter.
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        function: Any,
+        packed_metadata: Any,
+        launch_metadata: Any,
+        enter_hook: Any,
+        exit_hook: Any,
+        *arguments: Any,
+    ) -> None:
+        grid = (int(x), int(y), int(z))
+        if any(size > largest for size, largest in zip(grid, _LARGEST_GRID, strict=True)):
+            raise RuntimeError(
+                f"Triton Error [CUDA]: invalid argument. The grid is {grid}, and the largest is "
+                f"{_LARGEST_GRID}."
+            )
+        if scratch := self._options.global_scratch_size * self._options.num_ctas * math.prod(grid):
+            # A GPU keeps descriptors here, so it needs `triton.set_allocator`.
+            _allocation._allocator.get()(scratch, self._options.global_scratch_align, stream)
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
+        # The arithmetic uses torch's CPU ops, which are not the program's.
+        with (
+            np.errstate(all="ignore"),
+            torch._C._DisableTorchDispatch(),
+            torch._C.DisableTorchFunction(),
+        ):
+            self._interpret(grid, arguments)
+        if exit_hook is not None:
+            exit_hook(launch_metadata)
+
+    def _interpret(self, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> None:
+        kernel, signature = self._source.fn, self._source.signature
+        builder = Builder(self._backend, self._options, Place(kernel))
+        interpreter = Interpreter(builder)
+        values = {kernel.arg_names[path[0]]: v for path, v in self._source.constants.items()}
+        values.update(zip(signature, arguments, strict=False))
+        values = {
+            name: _to_value(value, signature.get(name, "constexpr"), interpreter)
+            for name, value in values.items()
+        }
+        builder.set_grid_dim(*grid)
+        # As on a GPU, the first axis varies fastest.
+        for index in itertools.product(*map(range, reversed(grid))):
+            builder.set_grid_idx(*reversed(index))
+            interpreter.run(kernel, dict(values))
+
+
+def _to_value(argument: Any, kind: Any, interpreter: Interpreter) -> Any:
+    """An argument as the kernel sees it. `kind` is its type in the compiled signature."""
+    if isinstance(argument, tuple):
+        kinds = kind if isinstance(kind, tuple) else [kind] * len(argument)
+        items = [_to_value(*pair, interpreter) for pair in zip(argument, kinds, strict=True)]
+        return make_tuple(items, getattr(argument, "_fields", None))
+    if kind == "constexpr":
+        return tl.constexpr(argument)
+    if kind.startswith("tensordesc"):
+        descriptor = interpreter.semantic.make_tensor_descriptor(
+            _to_value(argument.base, "*" + re.split(r"[<\[]", kind)[1], interpreter),
+            list(map(tl.constexpr, argument.shape)),
+            list(map(tl.constexpr, argument.strides)),
+            list(map(tl.constexpr, argument.block_shape)),
+            argument.padding,
+        )
+        descriptor.handle.round_f32_to_tf32 = getattr(argument, "round_f32_to_tf32", False)
+        return descriptor
+    dtype = tl.str_to_ty(kind, None)
+    argument = interpreter.builder.memory.admit(argument, dtype.is_ptr())
+    return tl.tensor(encode(np.array([argument]), dtype), dtype)
