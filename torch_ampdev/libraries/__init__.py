@@ -16,6 +16,7 @@ _SUPPORT = {
     "bitsandbytes._ops": "bitsandbytes",
     "kernels": "kernels",
     "torch.utils._triton": "triton_in_torch",
+    "torchvision.ops": "torchvision",
     "triton": "triton",
 }
 
