@@ -16,7 +16,8 @@ for device in (device_type, "cpu"):
     with torch.autocast(device_type):  # The sums of int8 products would overflow fp16.
         products = [bnb.matmul(x.to(device), weight.to(device))]
     products.append(bnb.matmul_4bit(x.to(device), packed.t(), state))
-    torch.testing.assert_close(products, [(x @ weight.T).to(device)] * 2, rtol=0.1, atol=0, check_dtype=False)
+    for product in products:
+        torch.testing.assert_close(product.cpu().float(), x @ weight.T, rtol=0.1, atol=0)
 
 parameter = torch.zeros(4096, device=device_type, requires_grad=True)
 parameter.grad = torch.ones_like(parameter)
@@ -45,9 +46,8 @@ def test_a_transformers_model_changes_its_mode_with_kernels_installed(tmp_path):
         """
         import os, torch, torch_ampdev, transformers
 
-        config = transformers.LlamaConfig(
-            vocab_size=8, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
-        )
+        sizes = {"vocab_size": 8, "hidden_size": 64, "intermediate_size": 16}
+        config = transformers.LlamaConfig(num_hidden_layers=1, **sizes)
         original, tokens = transformers.LlamaForCausalLM(config), torch.arange(8)[None]
         original.save_pretrained(os.environ["FOLDER"])
         model = type(original).from_pretrained(os.environ["FOLDER"], device_map="ampdev")

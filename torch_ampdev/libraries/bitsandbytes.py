@@ -1,8 +1,8 @@
 """bitsandbytes: its ops run on its own portable implementations, in place of its CUDA kernels."""
 
-import functools
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -35,22 +35,23 @@ _ONLY_FOR_CUDA = ("dequantize_4bit.out", "dequantize_blockwise.out", "gemv_4bit.
 
 def install() -> None:
     """Runs once the ops are defined, which may be before the rest of the package is imported."""
-    cuda_kernels = _import_without_cuda() if device_type == "cuda" else {}
-    kernels = {name: functools.partial(_run_on_the_host, name) for name in _ON_THE_HOST}
-    kernels |= {name: functools.partial(_run_into_out, name) for name in _ONLY_FOR_CUDA}
-    kernels = {name: _after(cuda_kernels.get(name), kernel) for name, kernel in kernels.items()}
-    if cuda_kernels:
-        kernels["int8_mm_dequant"] = _dequantize_through_fp16
-        kernels["int8_double_quant"] = cuda_kernels["int8_double_quant"]  # It calls other ops.
+    kernels: dict[str, Kernel] = {name: partial(_run_on_the_host, name) for name in _ON_THE_HOST}
+    kernels |= {name: partial(_run_into_out, name) for name in _ONLY_FOR_CUDA}
+    if device_type == "cuda":
+        _add_cudas_rules(kernels)
+        _page_on_the_host()
     for name, kernel in kernels.items():
-        if hasattr(_ops, name.partition(".")[0]):
+        if hasattr(_ops, name.removesuffix(".out")):
             torch.library.register_kernel(f"bitsandbytes::{name}", device_type, kernel)
-    provide(
-        _import("functional"),
-        get_paged=_get_paged,
-        prefetch_tensor=returning(None),
-        fill=lambda tensor, value, *_, **__: tensor.fill_(value),
-    )
+
+
+def _add_cudas_rules(kernels: dict[str, Kernel]) -> None:
+    for name, idle in _import_without_cuda().items():
+        if name in kernels:
+            kernels[name] = partial(_check_and_run, idle, kernels[name])
+        elif name == "int8_double_quant":  # It only calls other ops.
+            kernels[name] = idle
+    kernels["int8_mm_dequant"] = _dequantize_through_fp16
 
 
 def _import(name: str) -> Any:
@@ -62,7 +63,7 @@ def _import_without_cuda() -> dict[str, Kernel]:
     kernels: dict[str, Kernel] = {}
 
     def keep(name: str, device: str) -> Callable[[Kernel], Kernel]:
-        return functools.partial(kernels.setdefault, name.removeprefix("bitsandbytes::"))
+        return partial(kernels.setdefault, name.removeprefix("bitsandbytes::"))
 
     # Finding no card, it loads its compiled code for the CPU.
     with mock.patch.object(_import("cuda_specs"), "get_cuda_specs", returning(None)):
@@ -89,16 +90,11 @@ class _Idle:
         return False
 
 
-def _after(idle_cuda_kernel: Kernel | None, kernel: Kernel) -> Kernel:
+def _check_and_run(idle_cuda_kernel: Kernel, kernel: Kernel, *args: Any) -> Any:
     """The idle kernel computes nothing, but refuses what the library refuses on a GPU."""
-
-    def run(*args: Any) -> Any:
-        if idle_cuda_kernel:
-            _import("functional").is_on_gpu([x for x in args if isinstance(x, Tensor)])
-            idle_cuda_kernel(*args)
-        return kernel(*args)
-
-    return run
+    _import("functional").is_on_gpu([x for x in args if isinstance(x, Tensor)])
+    idle_cuda_kernel(*args)
+    return kernel(*args)
 
 
 def _run_on_the_host(name: str, *args: Any) -> Any:
@@ -144,7 +140,7 @@ def _quantize_rows(x: Tensor, *args: Any) -> Any:
 
 
 _ADAPTERS: dict[str, Kernel] = {
-    "quantize_blockwise": functools.partial(_plain, "quantize_blockwise"),
+    "quantize_blockwise": partial(_plain, "quantize_blockwise"),
     "optimizer_update_8bit_blockwise": _update_8_bit_states,
     "int8_vectorwise_quant": _quantize_rows,
 }
@@ -158,8 +154,17 @@ def _dequantize_through_fp16(
     return result.view_as(sums).to(dtype or torch.float16)
 
 
-def _get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
-    """On a GPU too, torch takes managed memory for a CPU tensor, and does not count it."""
-    tensor = torch.empty(shape, dtype=dtype, device="cpu")
-    provide(tensor, is_paged=True, page_deviceid=device.index if device else 0)
-    return tensor
+def _page_on_the_host() -> None:
+    """On a GPU too, torch takes a paged state for a CPU tensor, and does not count its memory."""
+
+    def get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        provide(tensor, is_paged=True, page_deviceid=device.index if device else 0)
+        return tensor
+
+    provide(
+        _import("functional"),
+        get_paged=get_paged,
+        prefetch_tensor=returning(None),
+        fill=lambda tensor, value, *_, **__: tensor.fill_(value),
+    )
