@@ -7,6 +7,9 @@
 #include "bridge/launch.h"
 #include "bridge/tables.h"
 #include "distributed/host_buffers.h"
+#include "distributed/nccl_checks.h"
+#include "distributed/transfers.h"
+#include "distributed/work.h"
 #include "runtime/devices.h"
 #include "runtime/guard.h"
 #include "runtime/identity.h"
@@ -16,6 +19,14 @@ namespace {
 
 c10::intrusive_ptr<c10d::Backend> backend_of(const Request& request) {
   return request.group->getBackend(runtime::identity().device_type);
+}
+
+std::chrono::milliseconds timeout_of(c10d::Backend& backend) {
+  try {
+    return backend.getBackendOptions()->timeout;
+  } catch (const c10::Error&) {
+    return kBackendDefaultTimeout;  // torch's debugging wrapper may hide the options.
+  }
 }
 
 c10::Device common_device(const Request& request, const Tensors& tensors) {
@@ -36,6 +47,7 @@ std::vector<int64_t> sizes_of(const Tensors& flat) {
 // NCCL takes lists of tensors of unequal sizes, and gloo does not.
 bool run_if_uneven(const Request& request) {
   if (request.name != "alltoall_" && request.name != "allgather_") return false;
+  if (request.has_gloos_limits()) return false;
   const Tensors outputs = request.tensors_at(0);
   Tensors inputs = request.tensors_at(1);
   const size_t ranks = request.group->getSize();
@@ -65,6 +77,14 @@ bool run_if_uneven(const Request& request) {
   backend_of(request)->alltoall_base(received, sent, output_sizes, input_sizes)->wait();
   at::_foreach_copy_(outputs, parts);
   return true;
+}
+
+// NCCL runs each pair of a coalesced call by itself, where gloo joins them in one buffer.
+bool mixes_dtypes(const Request& request) {
+  if (!request.name.ends_with("tensor_coalesced_") || request.has_gloos_limits()) return false;
+  const Tensors outputs = request.tensors_at(0);
+  return std::ranges::any_of(
+      outputs, [&](const at::Tensor& output) { return output.dtype() != outputs[0].dtype(); });
 }
 
 // On a card that saturates, a clamped gradient looks sound. Only the flag can tell the other ranks'
@@ -104,27 +124,80 @@ class Collective {
   }
 
   WorkPtr make_device_work_for(Request& request) const {
-    if (request.is_barrier()) return make_device_work(start(request), {});
+    const Position position = next_position(request.group->getID());
+    if (request.is_barrier()) return start_barrier(request, position);
     Tensors outputs = request.tensors_at(0);
     const Tensors tensors = request.tensors();
     const c10::Device device = common_device(request, tensors);
     backend_of(request);  // Throws if there is none, before any tensor is scaled.
-    check_as_nccl(request);
-    wait_for_collectives_on(tensors);
+    if (mixes_dtypes(request)) return run_pair_by_pair(request, position);
+    check_as_nccl(request, device);
+    const Kind kind = request.kind();
+    const std::shared_ptr<InFlight> item(new InFlight{
+        position, kind, device.index(), {tensors, kind == Kind::send ? Tensors() : outputs}});
+    wait_for_conflicts(*item);
 
     const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(
         c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
     HostBuffers buffers(request, device);
-    WorkPtr host = run_if_uneven(request) ? WorkPtr() : start(request);
+    if (kind != Kind::collective) {
+      start_transfer(request, *item);
+      add_in_flight(item);
+      // In a batch, NCCL gives a transfer no handle of its own, so `send` and `recv` do not block.
+      if (has_open_batch(position.group)) return {};
+      return make_device_work({item}, std::move(outputs), std::nullopt);
+    }
+    WorkPtr& host = item->work;
+    if (!run_if_uneven(request)) host = start(request);
     // gloo leaves the last step of a reduce-scatter to wait(), which a GPU program need not call.
     const bool scatters_sums = request.name.find("reduce_scatter") != request.name.npos;
-    if (host && (buffers.needs_finish() || scatters_sums)) std::exchange(host, {})->wait();
-    if (!host) buffers.finish();
-    if (host && !request.is_point_to_point()) add_in_flight(host, tensors);
+    if (host && (buffers.needs_finish() || scatters_sums)) {
+      wait_for({item});
+      host.reset();
+    }
+    host ? add_in_flight(item) : buffers.finish();
     if (request.reduction && ampdrv::current_model().saturates && tensors[0].is_floating_point()) {
       share_overflow_flag(request, device);
     }
-    return make_device_work(std::move(host), std::move(outputs));
+    return make_device_work(host ? InFlights{item} : InFlights(), std::move(outputs), position);
+  }
+
+  WorkPtr run_pair_by_pair(const Request& request, Position position) const {
+    const Tensors outputs = request.tensors_at(0), inputs = request.tensors_at(1);
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      Request pair = request;
+      pair.stack[0] = Tensors{outputs[index]};
+      pair.stack[1] = Tensors{inputs.at(index)};
+      make_device_work_for(pair)->wait();
+    }
+    return make_device_work({}, outputs, position);
+  }
+
+  WorkPtr start_barrier(Request& request, Position position) const {
+    const std::shared_ptr<InFlight> item(new InFlight{
+        position, Kind::collective, runtime::current_device().index(), {{}, {}}, start(request)});
+    if (!item->work) return make_device_work({}, {}, position);
+    add_in_flight(item);
+    return make_device_work({item}, {}, position);
+  }
+
+  void start_transfer(Request& request, InFlight& item) const {
+    const auto backend = backend_of(request);
+    if (backend->getBackendName() != "gloo") {
+      item.work = start(request);
+      return;
+    }
+    if (request.is_nccl()) request["tag"] = 0;  // NCCL matches transfers by their order alone.
+    const std::chrono::milliseconds timeout = timeout_of(*backend);
+    if (request.peer() == request.group->getRank()) {
+      const GroupId group = item.position.group;
+      item.work = transfer_to_self(group, item.kind, request["tag"].toInt(),
+                                   request.tensors_at(0).at(0), timeout);
+      if (request.is_nccl() && !has_open_batch(group)) check_transfers_to_self_are_matched(group);
+    } else {
+      item.watched = start(request);
+      item.work = watch_transfer(*item.watched, timeout);
+    }
   }
 
   WorkPtr start(Request& request) const {
@@ -140,7 +213,7 @@ class Collective {
 }  // namespace
 
 AMPDEV_DEVICE_OPS(table) {
-  runtime::on_synchronize(&wait_for_collectives);
+  runtime::on_synchronize(&wait_for_device);
   const runtime::Identity& identity = runtime::identity();
   for (const c10::OperatorHandle& op : bridge::all_ops()) {
     if (op.operator_name().getNamespace() != "c10d" ||

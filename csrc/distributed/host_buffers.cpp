@@ -75,8 +75,9 @@ at::Tensor HostBuffers::convert(const at::Tensor& tensor, bool is_output) {
   // gloo has no float8. Moving it needs only its bytes.
   const bool is_float8 = c10::isFloat8Type(alias.scalar_type());
   if (is_float8 && !request_.reduction) alias = alias.view(at::kByte);
-  if (request_.is_in_place() && alias.is_non_overlapping_and_dense()) {
-    alias = alias.as_strided({alias.numel()}, {1});
+  if ((request_.is_in_place() || request_.gives_nccl_raw_memory()) &&
+      alias.is_non_overlapping_and_dense()) {
+    alias = alias.as_strided({alias.numel()}, {1}).view(alias.sizes());
   }
 
   at::Tensor buffer = is_float8 && request_.reduction ? alias.to(at::kFloat) : alias;
@@ -88,9 +89,17 @@ at::Tensor HostBuffers::convert(const at::Tensor& tensor, bool is_output) {
     if (divides_after_) to_divide_.push_back(buffer);
     if (!buffer.is_same(alias)) copies_.emplace_back(alias, buffer);
   }
-  // NCCL compares element counts where gloo compares shapes. This op splits the first dimension.
-  const bool keeps_shape = request_.name == "alltoall_base_" || request_.is_point_to_point();
-  return keeps_shape ? buffer : buffer.view({-1});
+  return keeps_shapes() ? buffer : buffer.view({-1});
+}
+
+// NCCL compares element counts where gloo compares shapes. Split sizes are of the first dimension.
+bool HostBuffers::keeps_shapes() const {
+  const auto has_splits = [&](std::string_view argument) {
+    const c10::IValue& sizes = request_.find(argument);
+    return sizes.isList() && !sizes.toListRef().empty();
+  };
+  return request_.is_point_to_point() || request_.has_gloos_limits() ||
+         has_splits("input_split_sizes") || has_splits("output_split_sizes");
 }
 
 void HostBuffers::finish() {

@@ -21,6 +21,7 @@ class HostBuffers {
   void choose_reduction(at::ScalarType dtype);
   c10::IValue convert(const c10::IValue& value, bool is_output);
   at::Tensor convert(const at::Tensor& tensor, bool is_output);
+  bool keeps_shapes() const;
 
   Request& request_;
   bridge::Aliases aliases_;

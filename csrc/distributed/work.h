@@ -1,24 +1,14 @@
 #pragma once
 
-#include <torch/csrc/distributed/c10d/Work.hpp>
-#include <vector>
+#include "distributed/in_flight.h"
 
 namespace torch_ampdev::distributed {
 
-using Tensors = std::vector<at::Tensor>;
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+// The handle that a caller gets for `parts`, the backend's work on aliases. Its results are the
+// device's tensors. With a `position`, it also stands for all that is queued before that.
+WorkPtr make_device_work(InFlights parts, Tensors results, std::optional<Position> position);
 
-// The handle that a caller gets for `host`, the backend's work on aliases. Its results are the
-// device's tensors. A null `host` stands for work that has finished.
-WorkPtr make_device_work(WorkPtr host, Tensors results);
-
-// Remembers a collective that is still using `tensors`, whether or not the caller keeps its handle.
-void add_in_flight(WorkPtr host, const Tensors& tensors);
-
-// A GPU runs a group's collectives in order, where gloo would run two at once on the same memory.
-void wait_for_collectives_on(const Tensors& tensors);
-
-// What synchronizing a device does.
-void wait_for_collectives(c10::DeviceIndex device);
+// Closes the group's batch, and gives the one handle for all of it.
+WorkPtr end_coalescing(GroupId group);
 
 }  // namespace torch_ampdev::distributed

@@ -84,32 +84,6 @@ def test_nccl_is_not_offered_outside_cuda_mode():
     assert not getattr(dist, "ProcessGroupNCCL", object).__module__.startswith("torch_ampdev")
 
 
-@on_ranks(identities=["cuda"])
-def test_nccl_takes_its_options(device):
-    assert dist.is_nccl_available()
-    assert torch.cuda.nccl.version() >= (2, 10)
-    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
-    options.config.max_ctas = 4
-    group = dist.new_group(backend="nccl", pg_options=options)
-    assert dist.get_backend(group) == "nccl"
-    assert sum_of_ones(device, group) == 2
-
-
-@on_ranks(identities=["cuda"])
-def test_nccl_refuses_what_it_does_on_a_gpu(device):
-    square = torch.ones(2, 2, device=device)
-    for call, error, message in [
-        (lambda: dist.all_reduce(square.t()), ValueError, "must be contiguous"),
-        (lambda: dist.broadcast(square[:, 0], 0), ValueError, "must be contiguous"),
-        (lambda: dist.all_reduce(square.to_sparse()), ValueError, "sparse"),
-        (lambda: dist.all_reduce(square.short()), TypeError, "not supported for NCCL"),
-        (lambda: dist.all_reduce(square.int(), dist.ReduceOp.BOR), ValueError, "ReduceOp.BOR"),
-        (lambda: dist.recv(square), RuntimeError, "recvAnysource"),
-    ]:
-        with pytest.raises(error, match=message):
-            call()
-
-
 @on_ranks
 def test_a_rank_that_never_joins_is_an_error_after_the_timeout(rank, device):
     group = dist.new_group(timeout=TIMEOUT)

@@ -12,8 +12,9 @@ from torch_ampdev._native import device_type
 def install() -> None:
     if not (dist.is_available() and dist.is_gloo_available()):
         return
-    from torch_ampdev.distributed import subgroups
+    from torch_ampdev.distributed import groups, subgroups
 
+    groups.install()
     subgroups.install()
     if device_type == "cuda":
         from torch_ampdev.distributed import nccl

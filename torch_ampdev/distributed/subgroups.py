@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
+from torch_ampdev.distributed.nccl import ProcessGroupNCCL
+
 _BackendType = dist.ProcessGroup.BackendType
 _stock_split = dist.ProcessGroup.split_group
 _stock_split_source = distributed_c10d._get_split_source
@@ -62,8 +64,12 @@ def _connect(
     store = dist.PrefixStore(f"{group_name}/", parent.get_group_store())
     rank, size = ranks.index(parent.rank()), len(ranks)
     group: Any = dist.ProcessGroup(store, rank, size)
-    backend = dist.ProcessGroupGloo(store, rank, size, timeout)
-    kind = _BackendType.NCCL if parent.name() == "nccl" else _BackendType.GLOO
+    if parent.name() == "nccl":
+        options: Any = opts or ProcessGroupNCCL.Options()
+        options._timeout = timeout
+        kind, backend = _BackendType.NCCL, ProcessGroupNCCL(store, rank, size, options)
+    else:
+        kind, backend = _BackendType.GLOO, dist.ProcessGroupGloo(store, rank, size, timeout)
     group._set_default_backend(kind)
     for device in device_types or parent._device_types:
         group._register_backend(device, kind, backend)
