@@ -6,7 +6,16 @@ from typing import Any
 
 import torch
 
-from torch_ampdev import ampdev, attention, compile, distributed, fake_tensors, libraries
+from torch_ampdev import (
+    ampdev,
+    attention,
+    compile,
+    distributed,
+    dlpack,
+    fake_tensors,
+    libraries,
+    sharing,
+)
 from torch_ampdev._native import _C, device_type
 
 
@@ -19,6 +28,8 @@ def register() -> None:
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _alias_package(ampdev.__name__, "torch.ampdev")
     _alias_package(ampdev.amp.__name__, "torch_ampdev.amp")
+    dlpack.install()
+    sharing.install()
     distributed.install()
     attention.install()
     compile.install()

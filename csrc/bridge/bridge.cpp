@@ -10,6 +10,7 @@
 #include "runtime/allocator.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
+#include "runtime/sharing.h"
 
 namespace torch_ampdev::bridge {
 namespace {
@@ -95,12 +96,14 @@ void BridgedOp::put_returned_arguments(Stack& results, c10::ArrayRef<c10::IValue
 
 Stack BridgedOp::cross(c10::ArrayRef<c10::IValue> arguments) const {
   Call call = device_check_.admit({op_, arguments}, effects_);
+  runtime::WriteScope writes;
   Aliases aliases(call.device);
   Stack host;
   host.reserve(arguments.size());
   for (size_t position = 0; position < arguments.size(); ++position) {
     const c10::IValue& value = arguments[position];
     const auto to_host = [&](const at::Tensor& tensor) {
+      if (effects_.may_write(position)) writes.begin();
       return aliases.to_host(tensor, effects_.may_write(position));
     };
     if (value.isTensor()) {

@@ -11,5 +11,7 @@ void bind_models(pybind11::module_& module);
 void bind_cuda_mode(pybind11::module_& module);
 void bind_attention(pybind11::module_& module);
 void bind_kernels(pybind11::module_& module);
+void bind_distributed(pybind11::module_& module);
+void bind_sharing(pybind11::module_& module);
 
 }  // namespace torch_ampdev::python

@@ -13,4 +13,6 @@ PYBIND11_MODULE(_C, module) {
   python::bind_cuda_mode(module);
   python::bind_attention(module);
   python::bind_kernels(module);
+  python::bind_distributed(module);
+  python::bind_sharing(module);
 }

@@ -10,6 +10,7 @@
 #include "ampdrv/settings.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
+#include "runtime/sharing.h"
 
 namespace torch_ampdev::runtime {
 namespace {
@@ -164,7 +165,8 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
 
 std::shared_ptr<void> hold_memory(const c10::Storage& storage) {
   void* const data = const_cast<void*>(storage.data());
-  return pool::hold(data) ? std::shared_ptr<void>(data, &pool::let_go) : nullptr;
+  return pool::hold(data) ? std::shared_ptr<void>(data, &pool::let_go)
+                          : hold_shared_memory(storage);
 }
 
 c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool may_take) {

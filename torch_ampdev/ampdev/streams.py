@@ -8,6 +8,10 @@ from torch_ampdev._native import _C, device_type
 from torch_ampdev.ampdev._utils import DeviceLike, existing_device, existing_index
 from torch_ampdev.ampdev.devices import current_device
 
+# `cuda_stream` stands for an address. CUDA and DLPack give the smallest numbers special meanings.
+_STREAM_HANDLE_STEP = 256
+_IPC_HANDLE_BYTES = 64
+
 
 class Stream(torch.Stream):
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: Any) -> "Stream":
@@ -17,7 +21,7 @@ class Stream(torch.Stream):
 
     @property
     def cuda_stream(self) -> int:
-        return self.stream_id
+        return self.stream_id * _STREAM_HANDLE_STEP
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event
@@ -26,6 +30,8 @@ class Stream(torch.Stream):
 
 
 class Event(torch.Event):
+    _is_interprocess: bool
+
     def __new__(
         cls,
         enable_timing: bool = False,
@@ -35,7 +41,32 @@ class Event(torch.Event):
         **options: Any,
     ) -> "Event":
         options.update(enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
-        return super().__new__(cls, torch.device(device_type), **options)
+        event = super().__new__(cls, torch.device(device_type), **options)
+        event._is_interprocess = interprocess and not enable_timing
+        return event
+
+    def ipc_handle(self) -> bytes:
+        """For `from_ipc_handle`. It carries no state, since a recorded event is always complete."""
+        if not self._is_interprocess:
+            raise torch.AcceleratorError(
+                "CUDA error: invalid resource handle\nOnly an event made with interprocess=True, "
+                "and without enable_timing, can be sent to another process."
+            )
+        if self.device.index is None:
+            self.record()  # It gives the event its device.
+        return bytes(_IPC_HANDLE_BYTES)
+
+    @classmethod
+    def from_ipc_handle(cls, device: DeviceLike, handle: bytes) -> "Event":
+        if len(handle) != _IPC_HANDLE_BYTES:
+            raise RuntimeError(
+                f"cudaIpcEventHandle_t expects byte-like object of size {_IPC_HANDLE_BYTES}, but "
+                f"got {len(handle)}"
+            )
+        _C.mark_in_use()
+        event = cls(interprocess=True)
+        event.record(current_stream(device))
+        return event
 
     def elapsed_time(self, end_event: torch.Event) -> float:
         """Milliseconds from this event to `end_event`."""
@@ -44,6 +75,10 @@ class Event(torch.Event):
 
 def _stream_with_id(stream_id: int, like: torch.Stream) -> Stream:
     return Stream(stream_id=stream_id, device_index=like.device_index, device_type=like.device_type)
+
+
+def _stream_with_handle(handle: int, device: DeviceLike) -> Stream:
+    return _stream_with_id(handle // _STREAM_HANDLE_STEP, current_stream(device))
 
 
 def current_stream(device: DeviceLike = None) -> Stream:

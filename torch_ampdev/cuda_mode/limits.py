@@ -71,7 +71,3 @@ def _refuse_driver_features() -> None:
     )
     replace(torch.cuda.ExternalStream, __new__=staticmethod(raw))
     replace(torch.cuda.MemPool, __new__=staticmethod(_refusal("Memory pools", _PLAIN_PATH)))
-    replace(
-        torch.UntypedStorage,
-        _share_cuda_=_refusal("Sharing a CUDA tensor between processes", "Send a CPU copy."),
-    )

@@ -72,7 +72,7 @@ def _install_devices() -> None:
         _cuda_canDeviceAccessPeer=ampdev.can_device_access_peer,
         _cuda_synchronize=ampdev.synchronize,
         _cuda_sleep=_nothing,
-        _cuda_ipc_collect=_nothing,
+        _cuda_ipc_collect=_C.ipc_collect,
         _cuda_clearCublasWorkspaces=_nothing,
         _cuda_get_sync_debug_mode=returning(0),
     )

@@ -8,6 +8,7 @@
 #include "bridge/unboxed.h"
 #include "ops/prelude.h"
 #include "runtime/allocator.h"
+#include "runtime/sharing.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -42,6 +43,8 @@ at::Scalar read_scalar(const Tensor& self) {
 Tensor& zero_bytes(Tensor& self) {
   if (!bridge::may_skip_launch() || !is_small_block(self))
     return across_the_bridge<at::_ops::zero_>()(self);
+  runtime::WriteScope writes;
+  writes.begin();
   std::memset(self.mutable_data_ptr(), 0, self.nbytes());
   return self;
 }
@@ -54,6 +57,8 @@ Tensor& copy_bytes(Tensor& self, const Tensor& source, bool non_blocking) {
       self.is_alias_of(source)) {
     return across_the_bridge<at::_ops::copy_>()(self, source, non_blocking);
   }
+  runtime::WriteScope writes;
+  writes.begin();
   std::memmove(self.mutable_data_ptr(), source.const_data_ptr(), self.nbytes());
   return self;
 }

@@ -16,7 +16,6 @@ from torch_ampdev._compat.patching import replace
         (torch.cuda.tunable.enable, "TunableOp"),
         (torch.cuda.memory_snapshot, "Memory snapshots"),
         (lambda: torch.cuda.set_sync_debug_mode("error"), "sync debug mode"),
-        (lambda: torch.ones(1).cuda().untyped_storage()._share_cuda_(), "between processes"),
     ],
 )
 def test_what_needs_a_real_gpu_says_so(use, feature):
