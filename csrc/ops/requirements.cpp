@@ -1,6 +1,6 @@
 #include "ops/requirements.h"
 
-#include "ops/copy.h"
+#include <c10/util/strides.h>
 
 namespace torch_ampdev::ops {
 namespace {
@@ -25,11 +25,14 @@ bool is_defined(const IValue& value) {
   return value.isTensor() ? value.toTensor().defined() : !value.isNone();
 }
 
+// is_contiguous() would pass any stride where the size is 1, and some kernels use those.
 bool is_strided(const Arguments& call, std::string_view name) {
   const auto position = call.op.schema().argumentIndexWithName(name);
   if (!position || call.schema_at(*position).is_out()) return false;
   const IValue& value = call.values[*position];
-  return is_defined(value) && !value.toTensor().is_contiguous();
+  if (!is_defined(value)) return false;
+  const Tensor& tensor = value.toTensor();
+  return !tensor.strides().equals(c10::contiguous_strides(tensor.sizes()));
 }
 
 void check_is_given(const Arguments& call, std::string_view name, const IValue& value) {
@@ -189,7 +192,8 @@ std::vector<int64_t> integers_of(const IValue& value) {
 Stack with_contiguous(const Arguments& call, const ArgumentNames& names) {
   Stack stack = call.values.vec();
   for (const std::string_view name : names) {
-    if (is_strided(call, name)) stack[call.position_of(name)] = contiguous(call.tensor(name));
+    if (!is_strided(call, name)) continue;
+    stack[call.position_of(name)] = call.tensor(name).clone(at::MemoryFormat::Contiguous);
   }
   return stack;
 }

@@ -30,7 +30,7 @@ AMPDEV_HOST_KERNELS(table) {
            shaped({"logsumexp"}, one_for_each_query)});
   table.add(structure, flash, on_contiguous({"grad_out", "query", "key", "value", "out"}));
   require(table, {"_transform_bias_rescale_qkv"},
-          {ranked({"qkv"}, exactly(3)), at_least({"num_heads"}, 1),
+          {ranked({"qkv"}, exactly(3)), filled({"qkv"}), at_least({"num_heads"}, 1),
            counted({"qkv_bias"}, size_of("qkv", 2)), check_bias_dtype});
 }
 

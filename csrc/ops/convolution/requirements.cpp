@@ -1,4 +1,4 @@
-// What ATen's kernels for pooling, padding, sampling and transforms take for granted.
+// What ATen's kernels for pooling, padding, sampling, convolutions and FFTs take for granted.
 #include "ops/requirements.h"
 
 namespace torch_ampdev::ops {
@@ -41,6 +41,11 @@ at::DimVector sampled_shape(const Arguments& call) {
   return shape;
 }
 
+int64_t weight_count(const Arguments& call) {
+  return call["weight"].toTensor().size(0) * call["self"].toTensor().size(1) *
+         c10::multiply_integers(call["kernel_size"].toDimVector());
+}
+
 void check_dims_differ(const Arguments& call) {
   const at::DimVector dims = call["dim"].toDimVector();
   TORCH_CHECK(std::set(dims.begin(), dims.end()).size() == dims.size(), "FFT dims must be unique");
@@ -68,7 +73,8 @@ AMPDEV_HOST_KERNELS(table) {
     require(table, {backward("fractional_max_pool")},
             {counted({"output_size"}, exactly(axes)), same_rank, planes,
              shaped({"indices"}, shape_of("grad_output")), below({"indices"}, plane_size(axes))});
-    table.add(structure, {backward("fractional_max_pool")}, on_contiguous({"indices"}));
+    table.add(structure, {backward("adaptive_max_pool"), backward("fractional_max_pool")},
+              on_contiguous({"indices"}));
 
     bridge::Names samplers = {backward("grid_sampler_")};
     if (axes == 2) samplers.push_back("_grid_sampler_2d_cpu_fallback_backward");
@@ -79,6 +85,11 @@ AMPDEV_HOST_KERNELS(table) {
           {ranked({"grad_output"}, rank_of("self")), same_planes(3), filled({"self"}, 3)});
   // It is registered as a composite, but reads its tensors' memory.
   table.add(structure, {"_grid_sampler_2d_cpu_fallback_backward"}, leave_to_aten);
+
+  require(table, {"_slow_conv2d_backward.*"},
+          {counted({"kernel_size", "stride", "padding"}, exactly(2)), ranked({"self"}, exactly(4)),
+           sized({"grad_output"}, 0, size_of("self", 0)), counted({"weight"}, weight_count)});
+  table.add(structure, {"_slow_conv2d_backward.*"}, on_contiguous({"self", "weight"}));
 
   require(table, {"_fft_r2c.*", "_fft_c2r.*", "_fft_c2c.*"},
           {below({"dim"}, rank_of("self")), check_dims_differ});

@@ -64,7 +64,9 @@ AMPDEV_HOST_KERNELS(table) {
                 {one_each, in_gradient, below({"offset2bag"}, numel_of("bag_size"))})});
   require(table, {"_embedding_bag_per_sample_weights_backward"},
           {below({"indices"}, size_of("weight", 0)), check_bags, in_gradient});
-  require(table, {"segment_reduce", "_segment_reduce_backward"}, {check_segments});
+  const bridge::Names segments = {"segment_reduce", "_segment_reduce_backward"};
+  require(table, segments, {check_segments});
+  table.add(structure, segments, on_contiguous({"grad", "output", "data", "lengths", "offsets"}));
   require(table, {"unfold_backward"}, {shaped({"grad_in"}, unfolded_shape)});
 }
 

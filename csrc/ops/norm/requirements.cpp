@@ -6,6 +6,11 @@
 namespace torch_ampdev::ops {
 namespace {
 
+void check_has_channels(const Arguments& call) {
+  const int64_t rank = call["input"].toTensor().dim();
+  TORCH_CHECK(rank >= 2, "batch_norm expects at least 2 dimensions, but got ", rank);
+}
+
 int64_t normalized_rows(const Arguments& call) {
   const at::IntArrayRef sizes = call["input"].toTensor().sizes();
   const size_t normalized = std::min(call["normalized_shape"].toListRef().size(), sizes.size());
@@ -42,6 +47,11 @@ void check_target_classes(const Arguments& call) {
     TORCH_CHECK_INDEX(found == ignored || (found >= 0 && found < classes), "Target ", found,
                       " is out of bounds.");
   }
+}
+
+void check_has_gradient(const Arguments& call) {
+  TORCH_CHECK(call["grad_output"].toTensor().numel() > 0 || call["self"].toTensor().numel() == 0,
+              call.family(), ": expected grad_output not to be empty");
 }
 
 // The labels that CTC reads, since padding may hold anything. None if the lengths do not fit.
@@ -117,6 +127,8 @@ AMPDEV_HOST_KERNELS(table) {
   require(table, {"nll_loss_backward.*", "nll_loss2d_backward.*"}, {check_target_classes});
   require(table, {"multi_margin_loss_backward.*"},
           {when("reduction", at::Reduction::None, {counted({"grad_output"}, numel_of("target"))})});
+  require(table, {"multi_margin_loss_backward.*", "multilabel_margin_loss_backward.*"},
+          {check_has_gradient});
   require(table, {"_ctc_loss.*"}, {check_labels});
   require(table, {"_ctc_loss_backward.*"},
           {ranked({"log_probs", "log_alpha"}, exactly(3)), filled({"log_probs"}),
@@ -128,7 +140,7 @@ AMPDEV_HOST_KERNELS(table) {
 }
 
 AMPDEV_DEVICE_OPS(table) {
-  require(table, {"_batch_norm_impl_index_backward"}, {given({"input"})});
+  require(table, {"_batch_norm_impl_index_backward"}, {check_has_channels});
 }
 
 }  // namespace torch_ampdev::ops
