@@ -27,9 +27,7 @@ bool is_defined(const IValue& value) {
 
 // is_contiguous() would pass any stride where the size is 1, and some kernels use those.
 bool is_strided(const Arguments& call, std::string_view name) {
-  const auto position = call.op.schema().argumentIndexWithName(name);
-  if (!position || call.schema_at(*position).is_out()) return false;
-  const IValue& value = call.values[*position];
+  const IValue& value = call.find(name);
   if (!is_defined(value)) return false;
   const Tensor& tensor = value.toTensor();
   return !tensor.strides().equals(c10::contiguous_strides(tensor.sizes()));
@@ -198,11 +196,21 @@ Stack with_contiguous(const Arguments& call, const ArgumentNames& names) {
   return stack;
 }
 
-std::function<Results(const Call&)> on_contiguous(ArgumentNames names) {
+StackKernel on_contiguous(ArgumentNames names, StackKernel kernel) {
   return [=](const Call& call) -> Results {
     const auto needs_copy = [&](std::string_view name) { return is_strided(call, name); };
-    if (std::ranges::none_of(names, needs_copy)) return kLeaveToAten;
-    return call.run_cpu_kernel(with_contiguous(call, names));
+    if (std::ranges::none_of(names, needs_copy)) return kernel ? kernel(call) : kLeaveToAten;
+    const Stack stack = with_contiguous(call, names);
+    Call packed = call;
+    packed.values = stack;
+    Results results = kernel ? kernel(packed) : kLeaveToAten;
+    if (!results) results = call.run_cpu_kernel(stack);
+    // An `out` gets its copy as a result.
+    for (size_t position = 0; position < stack.size(); ++position) {
+      if (!call.writes(position) || call.schema_at(position).is_out()) continue;
+      call.values[position].toTensor().copy_(stack[position].toTensor());
+    }
+    return results;
   };
 }
 

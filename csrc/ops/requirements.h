@@ -51,16 +51,12 @@ Requirement when(std::string_view name, int64_t value, Requirements requirements
 // The values of an integer, or of a list or a tensor of them.
 std::vector<int64_t> integers_of(const IValue& value);
 
-// The call's values, with the named inputs made contiguous.
+// The call's values, with the named tensors made contiguous.
 Stack with_contiguous(const Arguments& call, const ArgumentNames& names);
 
-// The call on other values, which must outlive it.
-inline Call with_values(Call call, const Stack& values) {
-  call.values = values;
-  return call;
-}
-
-// A host kernel for an op whose ATen kernel reads these arguments without their strides.
-std::function<Results(const Call&)> on_contiguous(ArgumentNames names);
+// A host kernel for an op whose ATen kernel reads or writes these arguments without their strides.
+// It runs `kernel`, or else ATen's.
+using StackKernel = std::function<Results(const Call&)>;
+StackKernel on_contiguous(ArgumentNames names, StackKernel kernel = nullptr);
 
 }  // namespace torch_ampdev::ops

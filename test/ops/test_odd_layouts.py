@@ -46,6 +46,11 @@ def index_product(x, source):
     return x.detach().index_reduce(0, index, source.detach(), "prod")
 
 
+def segment_sums(x):
+    offsets = torch.tensor([[0, 1]] * 4, device=x.device)
+    return torch.segment_reduce(x, "sum", offsets=offsets, axis=1)
+
+
 def last_with_odd_batch(stride):
     def lay_out(x):
         x = x.contiguous(memory_format=torch.channels_last)
@@ -75,6 +80,11 @@ CASES = {
     "nanmedian": (lambda x: x.detach().nanmedian(1).values, [((4, 5), expanded)], as_it_is),
     "product of expanded rows": (index_product, [((4, 5), as_it_is), ((3, 5), expanded)], as_it_is),
     "product of rows of one": (index_product, [((4, 1), as_it_is), ((3, 1), as_it_is)], as_it_is),
+    "segments of one value": (
+        segment_sums,
+        [((4, 1), lambda x: x.as_strided((4, 1), (1, 0)))],
+        as_it_is,
+    ),
     "transposed convolution of one channel": (
         F.conv_transpose2d,
         [((1, 1, 4, 3), last_with_odd_batch(12)), ((1, 2, 3, 4), last_with_odd_batch(0))],
@@ -103,3 +113,22 @@ def test_the_layout_changes_no_value(device, case, dtype):
 def test_rrelu_saves_its_slopes_in_transposed_noise(device):
     x, noise = -torch.rand(4, 5, device=device), torch.zeros(5, 4, device=device).T
     assert_close(aten.rrelu_with_noise(x, noise, training=True), x * noise)
+
+
+WITH_OUT = {
+    "softmax": lambda x, out: aten._softmax(x, 1, False, out=out),
+    "softmax's gradient": lambda x, out: aten._softmax_backward_data(
+        x, x, 1, x.dtype, grad_input=out
+    ),
+    "pooling": lambda x, out: aten.avg_pool3d(x, [1] * 3, out=out),
+    "padding's gradient": lambda x, out: aten.reflection_pad2d_backward(
+        x, x, [0] * 4, grad_input=out
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WITH_OUT)
+def test_a_permuted_out_gets_its_values_in_place(device, case):
+    x, out = torch.rand(2, 3, 4, 5), torch.empty(5, 4, 3, 2, device=device).permute(3, 2, 1, 0)
+    WITH_OUT[case](x.to(device), out)
+    assert_close(out.cpu(), WITH_OUT[case](x, torch.empty_like(x)))

@@ -5,6 +5,7 @@
 #include "bridge/bridge.h"
 #include "kernels/isa.h"
 #include "ops/checks.h"
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -203,7 +204,8 @@ AMPDEV_HOST_KERNELS(table) {
               lacks("slow_conv2d_cuda", is_integer, "input"));
   table.add(cuda_rule, {"convolution", "_convolution"}, convolve);
   table.add(cuda_rule, {"convolution_backward"}, convolve_backward);
-  table.add(cuda_rule, {"col2im.*"}, widen_to_float);  // The CPU sums in 16 bits.
+  // The CPU sums in 16 bits.
+  table.add(cuda_rule, {"col2im.*"}, on_contiguous({"out"}, widen_to_float));
   table.check(cuda_rule, {"slow_conv3d_forward.*"}, refuse_cpu_only_op);
 }
 

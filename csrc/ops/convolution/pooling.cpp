@@ -1,5 +1,6 @@
 #include "ops/checks.h"
 #include "ops/copy.h"
+#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -26,7 +27,7 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(
       cuda_rule,
       {"avg_pool3d.*", "avg_pool3d_backward.*", "_adaptive_avg_pool3d", "adaptive_avg_pool3d.out"},
-      widen_to_float);
+      on_contiguous({"out", "grad_input"}, widen_to_float));
 
   for (const auto& [op, kernel] :
        {std::pair{"avg_pool2d.*", "avg_pool2d_out_cuda_frame"},

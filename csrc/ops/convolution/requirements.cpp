@@ -74,7 +74,7 @@ AMPDEV_HOST_KERNELS(table) {
             {counted({"output_size"}, exactly(axes)), same_rank, planes,
              shaped({"indices"}, shape_of("grad_output")), below({"indices"}, plane_size(axes))});
     table.add(structure, {backward("adaptive_max_pool"), backward("fractional_max_pool")},
-              on_contiguous({"indices"}));
+              on_contiguous({"indices", "grad_input"}));
 
     bridge::Names samplers = {backward("grid_sampler_")};
     if (axes == 2) samplers.push_back("_grid_sampler_2d_cpu_fallback_backward");
@@ -83,13 +83,21 @@ AMPDEV_HOST_KERNELS(table) {
   }
   require(table, {"adaptive_avg_pool3d_backward.grad_input"},
           {ranked({"grad_output"}, rank_of("self")), same_planes(3), filled({"self"}, 3)});
+  table.add(structure,
+            {"adaptive_avg_pool3d_backward.grad_input",
+             "max_pool3d_with_indices_backward.grad_input", "reflection_pad2d_backward.grad_input",
+             "reflection_pad3d_backward.*", "replication_pad2d_backward.grad_input",
+             "replication_pad3d_backward.grad_input", "upsample_bicubic2d_backward.*"},
+            on_contiguous({"grad_input"}));
+  table.add(structure, {"max_pool3d_with_indices.out"}, on_contiguous({"out", "indices"}));
   // It is registered as a composite, but reads its tensors' memory.
   table.add(structure, {"_grid_sampler_2d_cpu_fallback_backward"}, leave_to_aten);
 
   require(table, {"_slow_conv2d_backward.*"},
           {counted({"kernel_size", "stride", "padding"}, exactly(2)), ranked({"self"}, exactly(4)),
            sized({"grad_output"}, 0, size_of("self", 0)), counted({"weight"}, weight_count)});
-  table.add(structure, {"_slow_conv2d_backward.*"}, on_contiguous({"self", "weight"}));
+  table.add(structure, {"_slow_conv2d_backward.*"},
+            on_contiguous({"self", "weight", "grad_input", "grad_weight", "grad_bias"}));
 
   require(table, {"_fft_r2c.*", "_fft_c2r.*", "_fft_c2c.*"},
           {below({"dim"}, rank_of("self")), check_dims_differ});

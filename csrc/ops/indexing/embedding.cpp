@@ -10,11 +10,6 @@ bool takes_bag_maximum(const Call& call) {
   return call["mode"].toInt() == kMaxMode;
 }
 
-Stack bag_gradient(const Call& call) {
-  const Stack stack = with_contiguous(call, {"grad", "indices", "offset2bag", "bag_size"});
-  return widen_to_float(with_values(call, stack));
-}
-
 }  // namespace
 
 // It only chooses between the dense and the sparse backward, and the dense one has a host kernel.
@@ -23,7 +18,8 @@ AMPDEV_DEVICE_OPS(table) { table.add(structure, {"_embedding_bag_backward"}, lea
 AMPDEV_HOST_KERNELS(table) {
   // The CPU sums in 16 bits, and CUDA in fp32.
   table.add(cuda_rule, {"embedding_dense_backward"}, widen_to_float);
-  table.add(cuda_rule, {"_embedding_bag_dense_backward"}, bag_gradient);
+  table.add(cuda_rule, {"_embedding_bag_dense_backward"},
+            on_contiguous({"grad", "indices", "offset2bag", "bag_size"}, widen_to_float));
   table.check(cuda_rule, {"_embedding_bag_dense_backward"},
               alerts("embedding_bag_backward_cuda_max", takes_bag_maximum));
 }

@@ -39,6 +39,15 @@ Results apply_gelu(const Call& call, const Tensor& upstream, const Tensor& x,
   return Stack{iterator.output()};
 }
 
+// ATen hands oneDNN a contiguous input without broadcasting it.
+Results gelu_gradient(const Call& call, const Tensor& upstream, const Tensor& x,
+                      std::string_view form) {
+  if (upstream.sizes() == x.sizes() || is_16_bit_float(x.scalar_type()))
+    return apply_gelu(call, upstream, x, form);
+  const std::vector<Tensor> both = at::broadcast_tensors({upstream, x});
+  return call.run_cpu_kernel(call.with({{"grad_output", both[0]}, {"self", both[1]}}));
+}
+
 Results gelu_forward(const Call& call, const Tensor& x, std::string_view form) {
   return apply_gelu(call, {}, x, form);
 }
@@ -47,7 +56,7 @@ Results gelu_forward(const Call& call, const Tensor& x, std::string_view form) {
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(speed, {"gelu.*"}, gelu_forward);
-  table.add(speed, {"gelu_backward.*"}, apply_gelu);
+  table.add(speed, {"gelu_backward.*"}, gelu_gradient);
   table.keep_small_calls_on_one_thread({"gelu.*", "gelu_backward.*"});
 }
 

@@ -1,5 +1,7 @@
 // Samplers whose values are not a GPU's. They take its dtypes, and move the generator as far as it
 // does, so that later draws match.
+#include <ATen/native/Resize.h>
+
 #include <limits>
 
 #include "ops/requirements.h"
@@ -19,14 +21,12 @@ Stack draw_poisson(const Call& call) {
 
 Stack draw_binomial(const Call& call) { return widen_to_float(taking_words(call, 42)); }
 
-// ATen writes the noise without its strides.
-Stack draw_slopes(const Call& call, const Tensor& /*self*/, const Tensor& noise) {
-  const bool is_training = call["training"].toBool();
-  const Tensor packed = noise.contiguous();
-  const Stack stack = call.with({{"noise", packed}});
-  Stack results = widen_to_float(taking_words(with_values(call, stack), is_training ? 4 : 0));
-  if (is_training) noise.copy_(packed);
-  return results;
+// ATen's kernel does not resize `out`, as CUDA's does.
+Stack draw_slopes(const Call& call) {
+  if (const Tensor out = call.tensor("out"); out.defined()) {
+    at::native::resize_output(out, call["self"].toTensor().sizes());
+  }
+  return widen_to_float(taking_words(call, call["training"].toBool() ? 4 : 0));
 }
 
 // Rounding must not take a sample to the edge of its support, where its log-density is not finite.
@@ -47,7 +47,7 @@ Tensor draw_gamma(const Call& call) {
 AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"poisson"}, draw_poisson);
   table.add(cuda_rule, {"binomial"}, draw_binomial);
-  table.add(cuda_rule, {"rrelu_with_noise.*"}, draw_slopes);
+  table.add(cuda_rule, {"rrelu_with_noise.*"}, on_contiguous({"noise", "out"}, draw_slopes));
   table.add(cuda_rule, {"_standard_gamma"}, draw_gamma<false>);
   table.add(cuda_rule, {"_sample_dirichlet"}, draw_gamma<true>);
   table.add(cuda_only, {"_standard_gamma_grad"}, widen_to_float);

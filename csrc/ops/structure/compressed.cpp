@@ -3,11 +3,22 @@
 // too. The few that CUDA gives to cuSPARSE cross the bridge.
 #include "bridge/bridge.h"
 #include "ops/checks.h"
+#include "ops/requirements.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
+// ATen checks these sizes only in the forms that have no `out`.
+void check_compressed_sizes(const Arguments& call) {
+  if (call.family() == "addmv") sized({"vec"}, 0, size_of("mat", -1))(call);
+  if (call.family() != "triangular_solve") return;
+  ranked({"self", "A"}, exactly(2))(call);
+  sized({"self", "A"}, 0, size_of("A", 1))(call);
+  shaped({"X"}, shape_of("self"))(call);
+}
+
 Stack cross_as_compressed(const Arguments& call) {
+  check_compressed_sizes(call);
   Stack stack = call.values.vec();
   std::make_shared<bridge::BridgedOp>(call.op, at::kSparseCsr)->run_boxed(stack);
   return stack;
