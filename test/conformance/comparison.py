@@ -62,7 +62,7 @@ def tensors_in(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def gradients(outputs, inputs):
+def gradients(outputs, inputs, lay_out=lambda cotangent: cotangent):
     """The gradients for fixed cotangents that every dtype holds exactly."""
     outputs = [t for t in tensors_in(outputs) if t.requires_grad]
     inputs = [t for t in tensors_in(inputs) if t.requires_grad]
@@ -70,9 +70,9 @@ def gradients(outputs, inputs):
         return []
     outputs = [t if t.layout == torch.strided else t.to_dense() for t in outputs]
     cotangents = [
-        ((torch.arange(t.numel()) * 5 % 13 - 4) / 8).view(t.shape).to(t.device, t.dtype)
-        for t in outputs
+        ((torch.arange(t.numel()) * 5 % 13 - 4) / 8).view(t.shape).to(t.dtype) for t in outputs
     ]
+    cotangents = [moved(lay_out(c), t.device) for c, t in zip(cotangents, outputs, strict=True)]
     return torch.autograd.grad(outputs, inputs, cotangents, allow_unused=True)
 
 
@@ -107,10 +107,10 @@ def _assert_leaf_matches(got, wanted, dtype, values, noise=0):
         torch.testing.assert_close(got, wanted, rtol=0, atol=limit, equal_nan=True)
 
 
-def assert_matches(actual, expected, dtype, *, values=True):
-    """`dtype` is the precision that the op ran in."""
+def assert_matches(actual, expected, dtype, *, values=True, least=0):
+    """`dtype` is the precision that the op ran in. Smaller results count as of size `least`."""
     for got, wanted in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-        _assert_leaf_matches(got, wanted, dtype, values)
+        _assert_leaf_matches(got, wanted, dtype, values, TOLERANCE[dtype] * least)
 
 
 class CpuReference:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 EXPECTED_FAILURES = {
-    "It compiles a CUDA kernel.": ["op:jiterator_*"],
+    "It compiles a CUDA kernel.": ["op:jiterator_*", "layout:jiterator_*"],
     "The op is a composite whose inner ops are autocast, and FakeTensor does not run those.": [
         *(["autocast:ldexp-fp16"] if torch.__version__ >= "2.11" else []),
         "autocast:mvlgamma.*-fp16",

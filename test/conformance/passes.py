@@ -14,13 +14,17 @@ from support import run_python
 SUITES = ("ops", "large_ops", "modules", "optimizers", "autocast")
 
 
+def is_whole_pass():
+    return os.environ.get("AMPDEV_WHOLE_PASSES") == "1"
+
+
 def sampled(cases, share, seed, name=str):
     """That share of the cases, rounded up, in their order. Give each pass a seed of its own.
 
     A case is chosen by its name, so the sample hardly changes when torch adds or drops an op.
     """
     cases = list(cases)
-    if os.environ.get("AMPDEV_WHOLE_PASSES") == "1":
+    if is_whole_pass():
         return cases
     ranks = [hashlib.sha256(f"{seed}:{name(case)}".encode()).digest() for case in cases]
     chosen = set(sorted(ranks)[: math.ceil(share * len(cases))])
