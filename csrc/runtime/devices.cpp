@@ -45,8 +45,9 @@ c10::Device resolve_device(c10::DeviceIndex index) {
 void mark_in_use() {
   const Use state = use.load(std::memory_order_relaxed);
   if (state == Use::in_use) return;
-  TORCH_CHECK(state != Use::bad_fork, "Cannot re-initialize ", identity().name,
-              " in forked subprocess. To use ", identity().name,
+  const std::string_view name = is_cuda_mode() ? "CUDA" : identity().name;
+  TORCH_CHECK(state != Use::bad_fork, "Cannot re-initialize ", name,
+              " in forked subprocess. To use ", name,
               " with multiprocessing, you must use the 'spawn' start method");
   use = Use::in_use;
 }

@@ -64,6 +64,7 @@ def _connect(
     store = dist.PrefixStore(f"{group_name}/", parent.get_group_store())
     rank, size = ranks.index(parent.rank()), len(ranks)
     group: Any = dist.ProcessGroup(store, rank, size)
+    backend: dist.ProcessGroupGloo
     if parent.name() == "nccl":
         options: Any = opts or ProcessGroupNCCL.Options()
         options._timeout = timeout
