@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-FAR = 1 << 28  # An index that is outside any tensor here, and fits in 32 bits.
+# An index far outside any tensor. Whatever the dtype, it lands on one of the worker's guards.
+FAR = (1 << 25) + (1 << 18)
 DTYPES = (
     torch.float16,
     torch.bfloat16,

@@ -30,6 +30,11 @@ for fault in faults(torch.load({str(path)!r}, weights_only=False)):
     return run_python(source, timeout=1800, PYTHONPATH=search_path).stdout.splitlines()
 
 
+def assert_survive(examples, folder):
+    found = faults(examples, folder)
+    assert not found, "\n".join(found)
+
+
 @pytest.fixture(scope="module")
 def recorded():
     torch.manual_seed(0)
@@ -48,12 +53,12 @@ def examples(recorded):
 
 
 def test_a_sample_of_the_ops_survives(examples, tmp_path):
-    assert faults(sampled(examples, 0.05, "quick", lambda example: example[0]), tmp_path) == []
+    assert_survive(sampled(examples, 0.05, "quick", lambda example: example[0]), tmp_path)
 
 
 @pytest.mark.slow
 def test_every_op_survives(examples, tmp_path):
-    assert faults(examples, tmp_path) == []
+    assert_survive(examples, tmp_path)
 
 
 def test_each_kernel_has_a_good_call(recorded):

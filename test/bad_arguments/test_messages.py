@@ -78,3 +78,11 @@ def test_a_good_call_at_the_edge_keeps_its_gradient(device, case):
 def test_the_distances_among_no_points_have_an_empty_gradient(device):
     points = torch.empty(0, 3, device=device, requires_grad=True)
     assert torch.autograd.grad(torch.pdist(points).sum(), points)[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_window_wholly_in_the_padding_gives_no_gradient(device, format):
+    x = torch.rand(3, 5, 1, 4, device=device).contiguous(memory_format=format).requires_grad_()
+    pooled = F.max_pool2d(x, 2, 1, padding=(1, 0), dilation=(2, 1))
+    assert pooled.isneginf().all()
+    assert torch.autograd.grad(pooled, x, torch.ones_like(pooled))[0].count_nonzero() == 0

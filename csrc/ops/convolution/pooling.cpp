@@ -19,10 +19,23 @@ Results max_pool_across_channels(const Call& call, const Tensor& input) {
   return results;
 }
 
+// A dilated window can lie wholly in the padding, and then its index is outside the image. CUDA
+// only compares the indices with each pixel's, where the CPU writes through all but -1.
+Results skip_stray_indices(const Call& call, const Tensor& /*upstream*/, const Tensor& input) {
+  const Tensor indices = call.tensor("indices");
+  if (input.dim() < 2 || indices.numel() == 0 || indices.dtype() != at::kLong) return kLeaveToAten;
+  const int64_t pixels = input.size(-2) * input.size(-1);
+  const auto [least, greatest] = at::aminmax(indices);
+  if (least.item<int64_t>() >= 0 && greatest.item<int64_t>() < pixels) return kLeaveToAten;
+  const Tensor is_stray = indices.lt(0) | indices.ge(pixels);
+  return call.run_cpu_kernel(call.with({{"indices", indices.masked_fill(is_stray, -1)}}));
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(speed, {"max_pool2d_with_indices"}, max_pool_across_channels);
+  table.add(cuda_rule, {"max_pool2d_with_indices_backward.*"}, skip_stray_indices);
   // The CPU has no 16-bit kernel, or sums in 16 bits.
   table.add(
       cuda_rule,

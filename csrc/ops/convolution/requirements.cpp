@@ -66,10 +66,8 @@ AMPDEV_HOST_KERNELS(table) {
     require(table, {backward("avg_pool")}, {planes});
     require(table, {backward("_adaptive_avg_pool")}, {same_rank, planes, has_values});
     require(table, {backward("adaptive_max_pool")}, {planes, below({"indices"}, plane_size(axes))});
-    // ATen's kernel marks a window that lies wholly in the padding with -1.
     require(table, {c10::str("max_pool", axes, "d_with_indices_backward.*")},
-            {planes, shaped({"indices"}, shape_of("grad_output")),
-             below({"indices"}, plane_size(axes), -1)});
+            {planes, shaped({"indices"}, shape_of("grad_output"))});
     require(table, {backward("fractional_max_pool")},
             {counted({"output_size"}, exactly(axes)), same_rank, planes,
              shaped({"indices"}, shape_of("grad_output")), below({"indices"}, plane_size(axes))});
@@ -81,6 +79,8 @@ AMPDEV_HOST_KERNELS(table) {
     require(table, samplers,
             {ranked({"input", "grid"}, exactly(axes + 2)), shaped({"grad_output"}, sampled_shape)});
   }
+  // ATen skips an index of -1. In two dimensions CUDA skips any stray one, as pooling.cpp does.
+  require(table, {"max_pool3d_with_indices_backward.*"}, {below({"indices"}, plane_size(3), -1)});
   require(table, {"adaptive_avg_pool3d_backward.grad_input"},
           {ranked({"grad_output"}, rank_of("self")), same_planes(3), filled({"self"}, 3)});
   table.add(structure,

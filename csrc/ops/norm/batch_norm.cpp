@@ -45,11 +45,12 @@ Stack batch_norm_forward(const Call& call) {
   TORCH_CHECK_VALUE(mean.defined() == variance.defined(),
                     "running_mean and running_var must either both be None or neither be None");
   TORCH_CHECK(is_training || mean.defined(), "running_mean must be defined in evaluation mode");
-  Stack stack = with_wide_parameters(call);
+  const Stack stack = with_wide_parameters(call);
   const Tensor wide_mean = Arguments{call.op, stack}.tensor("running_mean");
   const Tensor wide_variance = Arguments{call.op, stack}.tensor("running_var");
 
-  Stack results = call.run_cpu_kernel(std::move(stack));
+  // Some releases drop the arguments before they box several `out` results, so `stack` holds them.
+  Stack results = call.run_cpu_kernel(stack);
 
   if (!is_training) {
     const Tensor &saved_mean = results[1].toTensor(), &saved_invstd = results[2].toTensor();
