@@ -50,6 +50,8 @@ def with_odd_layouts(op, sample, random):
 def is_compared(device, op, sample, dtype, seed):
     """False if the op refuses the contiguous copies, whose shapes or values may not suit it."""
     sample = with_odd_layouts(op, sample, Random(seed))
+    if "batch_norm" in op.name and repeats_one_value(sample.input):
+        return False
 
     def lay_out(cotangent):
         return relaid(cotangent, Random(f"{seed} cotangent"))
@@ -70,6 +72,12 @@ def is_compared(device, op, sample, dtype, seed):
         views = [(tuple(t.shape), t.stride()) for t in given if t.layout == torch.strided]
         raise AssertionError(f"Seed {seed!r}, shapes and strides {views}: {error}") from error
     return True
+
+
+def repeats_one_value(x):
+    """Whether expanding left the channels no variance, so that 1/sqrt(eps) magnifies rounding."""
+    strides = [x.stride(dim) for dim in range(x.dim()) if dim != 1 and x.size(dim) > 1]
+    return strides == [0]
 
 
 def least_scale(op):
