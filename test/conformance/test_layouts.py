@@ -75,9 +75,9 @@ def is_compared(device, op, sample, dtype, seed):
 
 
 def repeats_one_value(x):
-    """Whether expanding left the channels no variance, so that 1/sqrt(eps) magnifies rounding."""
+    """Whether the channels are left with no variance, so that 1/sqrt(eps) magnifies rounding."""
     strides = [x.stride(dim) for dim in range(x.dim()) if dim != 1 and x.size(dim) > 1]
-    return strides == [0]
+    return strides in ([], [0])
 
 
 def least_scale(op):
