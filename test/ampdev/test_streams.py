@@ -48,3 +48,15 @@ def test_timing_needs_timed_and_recorded_events():
         untimed.elapsed_time(untimed)
     with pytest.raises((RuntimeError, ValueError), match="must be recorded"):
         timed.elapsed_time(timed)
+
+
+@pytest.mark.parametrize(("asked", "granted"), [(5, 0), (0, 0), (-1, -1), (-3, -3), (-100, -3)])
+def test_a_stream_gets_the_priority_that_an_h100_grants(asked, granted):
+    with ampdev.stream(ampdev.Stream(priority=asked)):
+        assert ampdev.current_stream().priority == granted
+
+
+def test_streams_and_recorded_events_have_handles():
+    side = ampdev.Stream()
+    assert side.__cuda_stream__() == (0, side._as_parameter_.value) != (0, None)
+    assert ampdev.Event().cuda_event == 0 != side.record_event().cuda_event

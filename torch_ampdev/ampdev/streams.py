@@ -1,5 +1,6 @@
 """Streams and events. Ops are synchronous: a stream is a name, and an event measures real time."""
 
+import ctypes
 from typing import Any
 
 import torch
@@ -12,16 +13,37 @@ from torch_ampdev.ampdev.devices import current_device
 _STREAM_HANDLE_STEP = 256
 _IPC_HANDLE_BYTES = 64
 
+_priorities: dict[int, int] = {}  # By stream id, for those that have one.
+
 
 class Stream(torch.Stream):
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: Any) -> "Stream":
         """A new stream, or the one with the given `stream_id`, `device_index` and `device_type`."""
         arguments = identity or {"device": existing_device(device), "priority": priority}
-        return super().__new__(cls, **arguments)
+        stream = super().__new__(cls, **arguments)
+        if priority < 0:
+            _priorities[stream.stream_id] = max(priority, cls.priority_range()[1])
+        return stream
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        """The least and the greatest priority."""
+        return 0, -3
+
+    @property
+    def priority(self) -> int:
+        return _priorities.get(self.stream_id, 0)
 
     @property
     def cuda_stream(self) -> int:
         return self.stream_id * _STREAM_HANDLE_STEP
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_stream)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream  # The protocol's version comes first.
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event
@@ -44,6 +66,11 @@ class Event(torch.Event):
         event = super().__new__(cls, torch.device(device_type), **options)
         event._is_interprocess = interprocess and not enable_timing
         return event
+
+    @property
+    def cuda_event(self) -> int:
+        """It is 0 until the event is recorded."""
+        return self.event_id
 
     def ipc_handle(self) -> bytes:
         """For `from_ipc_handle`. It carries no state, since a recorded event is always complete."""
