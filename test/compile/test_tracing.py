@@ -204,7 +204,9 @@ def test_onnx_export_keeps_the_layer(device, name):
 
 def test_the_layers_cover_every_family_that_is_intercepted_above_autograd():
     key = "Autograd" + torch._C._dispatch_key_for_device(torch_ampdev.device_type)
-    ops = {op for row in _C.table_rows() for ops in row.ops.values() for op in ops}
+    # Entries for a device's structure only check their arguments, or touch no value.
+    rows = [row for row in _C.table_rows() if row.reason != _C.Reason.structure]
+    ops = {op for row in rows for ops in row.ops.values() for op in ops}
     above = {op for op in ops if torch._C._dispatch_has_kernel_for_dispatch_key(op, key)}
     families = {op.removeprefix("aten::").split(".")[0].split("fft_")[0] or "fft" for op in above}
-    assert families - set(LAYERS) == {"_has_compatible_shallow_copy_type"}  # It reads no value.
+    assert {"gru", "fft"} <= families <= set(LAYERS)
