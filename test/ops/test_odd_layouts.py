@@ -29,6 +29,14 @@ def as_it_is(x):
     return x
 
 
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def pool_volume(x):
+    return F.max_pool3d(x, 2, stride=1)
+
+
 def batch_norm(x):
     return F.batch_norm(x, None, None, training=True)
 
@@ -76,6 +84,8 @@ CASES = {
         [((2, 6, 5), as_it_is), ((6,), gapped)],
         as_it_is,
     ),
+    "max pool of one permuted volume": (pool_volume, [((2, 3, 4, 5), channels_last)], as_it_is),
+    "max pool with a permuted gradient": (pool_volume, [((2, 3, 4, 5), as_it_is)], channels_last),
     "median": (lambda x: x.detach().median(1).values, [((4, 5), expanded)], as_it_is),
     "nanmedian": (lambda x: x.detach().nanmedian(1).values, [((4, 5), expanded)], as_it_is),
     "product of expanded rows": (index_product, [((4, 5), as_it_is), ((3, 5), expanded)], as_it_is),

@@ -60,6 +60,14 @@ def test_a_step_that_is_skipped_without_zero_is_routine():
 
 
 @on_ranks
+def test_without_zero_the_gradients_are_not_scaled():
+    engine = start(stage=0)
+    with watch(engine.module) as seen:
+        train(engine, 2)
+    assert seen.modules["0"].gradients.largest == pytest.approx(2, rel=0.1)
+
+
+@on_ranks
 def test_a_collapse_is_reported_from_its_first_step():
     engine = start(Root(), power=6)
     with pytest.raises(Exception, match="already at minimum"), watch(engine.module) as seen:

@@ -12,7 +12,9 @@ class DeepSpeedStep:
         # None in other precisions, and under torch's own scaler.
         self.scale: float | None = None
         if engine.fp16_enabled() and (scale := getattr(engine.optimizer, "loss_scale", None)):
-            self.scale = float(scale)
+            # Without ZeRO, DeepSpeed's own engine keeps a scale, and never applies it to the loss.
+            is_applied = not type(engine.optimizer).__module__.startswith("deepspeed.runtime.fp16.")
+            self.scale = float(scale) if is_applied else 1.0
 
     @property
     def has_ended(self) -> bool:

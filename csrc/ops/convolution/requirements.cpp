@@ -51,6 +51,16 @@ void check_dims_differ(const Arguments& call) {
   TORCH_CHECK(std::set(dims.begin(), dims.end()).size() == dims.size(), "FFT dims must be unique");
 }
 
+// ATen takes one permuted volume for a batch of channels-last images, which it then refuses.
+Results pool_volumes_in_order(const Call& call) {
+  static const auto of_one = on_contiguous({"grad_output", "self", "out", "indices", "grad_input"});
+  static const auto of_batch = on_contiguous({"out", "indices", "grad_input"});
+  const bool has_out = call.destination().defined();
+  return call["self"].toTensor().dim() == 4 ? of_one(call)
+         : has_out                          ? of_batch(call)
+                                            : kLeaveToAten;
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
@@ -84,12 +94,12 @@ AMPDEV_HOST_KERNELS(table) {
   require(table, {"adaptive_avg_pool3d_backward.grad_input"},
           {ranked({"grad_output"}, rank_of("self")), same_planes(3), filled({"self"}, 3)});
   table.add(structure,
-            {"adaptive_avg_pool3d_backward.grad_input",
-             "max_pool3d_with_indices_backward.grad_input", "reflection_pad2d_backward.grad_input",
+            {"adaptive_avg_pool3d_backward.grad_input", "reflection_pad2d_backward.grad_input",
              "reflection_pad3d_backward.*", "replication_pad2d_backward.grad_input",
              "replication_pad3d_backward.grad_input", "upsample_bicubic2d_backward.*"},
             on_contiguous({"grad_input"}));
-  table.add(structure, {"max_pool3d_with_indices.out"}, on_contiguous({"out", "indices"}));
+  table.add(structure, {"max_pool3d_with_indices.*", "max_pool3d_with_indices_backward.*"},
+            pool_volumes_in_order);
   // It is registered as a composite, but reads its tensors' memory.
   table.add(structure, {"_grid_sampler_2d_cpu_fallback_backward"}, leave_to_aten);
 
