@@ -33,7 +33,11 @@ def admit_device(module: ModuleType) -> None:
 
 
 def register_autocast(module: ModuleType) -> None:
-    @module.flex_attention.py_impl(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
+    dispatch_key = torch._C._dispatch_key_parse("AutocastPrivateUse1")
+    if dispatch_key in module.flex_attention.py_kernels:  # Newer releases have their own.
+        return
+
+    @module.flex_attention.py_impl(dispatch_key)
     def autocast(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> Any:
         inputs = _as_autocast_gives(query, key, value)
         with torch.autocast(device_type, enabled=False):
