@@ -12,6 +12,7 @@ from torch.distributed.checkpoint.staging import DefaultStager
 
 import torch_ampdev
 
+pytestmark = pytest.mark.slow
 under_nccl = on_ranks(identities=["cuda"])
 
 

@@ -35,7 +35,8 @@ def one_by_one(queries, keys, values, **window):
     ],
 )
 def test_each_backend_trains(device, layout, dtype, backend, is_causal):
-    rows = [sequences(device, lengths, dtype) for lengths in ((3, 1, 5), (4, 2, 7), (4, 2, 7))]
+    queries, keys = (3, 1, 129), (4, 2, 131)  # Newer releases give cuDNN no shorter batch.
+    rows = [sequences(device, lengths, dtype) for lengths in (queries, keys, keys)]
     with sdpa_kernel(backend):
         actual = attend(*(nest(x, layout) for x in rows), is_causal=is_causal)
     window = {"after": 0, "ends_align": backend == SDPBackend.FLASH_ATTENTION} if is_causal else {}
