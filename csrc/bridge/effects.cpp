@@ -109,6 +109,8 @@ Effects::Effects(const c10::OperatorHandle& op) : waits_(never) {
 }
 
 bool Effects::computes(const Arguments& call, size_t result) {
+  // Its log sums are padded with infinity.
+  if (result == 1 && call.family() == "_efficient_attention_forward") return false;
   const c10::IValue& mask = call.find("output_mask");
   return !mask.isList() || result >= mask.toListRef().size() || !is_false(mask.toListRef()[result]);
 }

@@ -6,6 +6,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attend
 from torch.testing import assert_close
 
+from torch_ampdev.numerics import watch
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor")
 
 
@@ -71,3 +73,10 @@ def test_jagged_attention_compiles_whole(device):
     compiled = torch.compile(lambda x: attend(x, x, x), fullgraph=True, backend="aot_eager")
     actual = compiled(nest(rows, torch.jagged))
     assert_close_with_gradients(actual.unbind(), one_by_one(rows, rows, rows), rows, 1e-2)
+
+
+def test_the_padding_of_the_log_sums_is_no_overflow(device):
+    x = nest(sequences(device, (3, 5), torch.float), torch.jagged)
+    with watch() as seen:
+        attend(x, x, x)
+    assert seen.first_overflow is None

@@ -197,6 +197,10 @@ Stack efficient_forward(const Call& call, const Tensor& query, const Tensor& key
                  call["compute_log_sumexp"].toBool() ? kernels::round_up(queries, 32) : 0},
                 at::kFloat);
   const runtime::PhiloxState state = batch.forward(call, output.transpose(1, 2), log_sums);
+  // As on a GPU, each sequence's log sums are padded with infinity.
+  const Tensor lengths =
+      starts.defined() ? starts.diff().view({-1, 1, 1}) : at::scalar_tensor(queries, at::kLong);
+  log_sums.masked_fill_(at::arange(log_sums.size(2), at::kLong) >= lengths, INFINITY);
   // Autograd does not tell the backward op of the window, so that travels with the offset.
   const Tensor offset = as_saved_word(state.offset);
   return {output,
