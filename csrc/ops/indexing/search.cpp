@@ -41,7 +41,6 @@ bool has_weights(const Call& call) { return call.tensor("weights").defined(); }
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(speed, {"isin.Tensor_Tensor_out"}, isin_short_list);
-  table.add(structure, {"mode.values"}, leave_to_aten);
   // ATen takes any stride below 2 for 1.
   table.add(structure, {"median.dim_values", "nanmedian.dim_values"}, on_contiguous({"self"}));
   table.add(cuda_only, {"histc.*"}, histc_of_integers);
