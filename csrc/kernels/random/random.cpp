@@ -31,16 +31,14 @@ void draw_each(const Launch& launch, Spread spread, T* target, int64_t count, co
   });
 }
 
-// cuRAND's double in (0, 1], from one of a thread's two pairs of words.
-double unit_double(const TileWords& words, int64_t thread, int64_t pair) {
-  const uint64_t bits = words[2 * pair][thread] ^ (uint64_t{words[2 * pair + 1][thread]} << 21);
-  return static_cast<double>(bits) * 0x1p-53 + 0x1p-54;
+double unit_of_pair(const TileWords& words, int64_t thread, int64_t pair) {
+  return unit_double(words[2 * pair][thread], words[2 * pair + 1][thread]);
 }
 
 double draw_double(const Distribution& distribution, const TileWords& words, int64_t thread,
                    int64_t pair) {
   const auto& [kind, location, scale, limit] = distribution;
-  const double unit = unit_double(words, thread, pair);
+  const double unit = unit_of_pair(words, thread, pair);
   switch (kind) {
     case Distribution::Kind::unit:
       break;
@@ -49,8 +47,8 @@ double draw_double(const Distribution& distribution, const TileWords& words, int
       return value == limit ? location : value;
     }
     case Distribution::Kind::normal: {
-      const double radius = std::sqrt(-2 * std::log(unit_double(words, thread, 0)));
-      const double angle = 2 * std::numbers::pi * unit_double(words, thread, 1);
+      const double radius = std::sqrt(-2 * std::log(unit_of_pair(words, thread, 0)));
+      const double angle = 2 * std::numbers::pi * unit_of_pair(words, thread, 1);
       return std::fma(radius * (pair == 0 ? std::sin(angle) : std::cos(angle)), scale, location);
     }
     case Distribution::Kind::exponential: {

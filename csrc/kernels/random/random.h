@@ -28,6 +28,11 @@ struct Spread {
 inline constexpr Spread kFourWordsApart{4, 1};
 inline constexpr Spread kTwoPairsApart{2, 1};  // For values that take two words each.
 
+// cuRAND's double in (0, 1].
+constexpr double unit_double(uint32_t low, uint32_t high) {
+  return static_cast<double>(low ^ (uint64_t{high} << 21)) * 0x1p-53 + 0x1p-54;
+}
+
 // Calls body(tile, the tile's first element) in parallel, for all the tiles of `count` elements.
 void for_each_tile(const Launch& launch, Spread spread, int64_t count,
                    const std::function<void(const RandomTile&, int64_t)>& body);

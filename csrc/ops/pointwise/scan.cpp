@@ -1,5 +1,7 @@
 // CUDA's cumsum and cumprod hold 16-bit partial results in 16 bits, so their order decides the
 // error. The orders here are those of ScanUtils.cuh.
+#include "ops/pointwise/scan.h"
+
 #include <ATen/Parallel.h>
 
 #include <bit>
@@ -50,6 +52,13 @@ std::optional<Tensor> scan_stepwise(const Call& call, const Tensor& self, int64_
 }
 
 }  // namespace
+
+Tensor cumsum_as_cuda(const Tensor& values, int64_t dim) {
+  if (values.dtype() == at::kDouble) return values.cumsum(dim);
+  const Tensor sums = values.clone(at::MemoryFormat::Contiguous);
+  scan_in_place(sums, dim, /*multiplies=*/false);
+  return sums;
+}
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"cumsum.out"}, scan_stepwise<false>);

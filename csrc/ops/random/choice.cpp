@@ -5,11 +5,15 @@
 #include <ATen/native/TensorFactories.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/integer.h"
 #include "ops/copy.h"
+#include "ops/indexing/sorting.h"
+#include "ops/pointwise/scan.h"
+#include "ops/random/thread_stream.h"
 #include "ops/random/threads.h"
 
 namespace torch_ampdev::ops {
@@ -98,11 +102,30 @@ Tensor draw_sample_points(const at::Generator& generator, int64_t rows, int64_t 
   return points;
 }
 
+// Each row's sum as one block forms it, rounded at every step: a thread adds up its columns, and
+// then the lanes of each warp are folded in halves, and then the warps.
+Tensor sum_by_block(const Tensor& weights) {
+  constexpr int64_t kWarp = 32, kMostThreads = kWarp * kWarp;
+  const int64_t rows = weights.size(0);
+  const int64_t threads = std::min<int64_t>(std::bit_ceil<uint64_t>(weights.size(1)), kMostThreads);
+  Tensor sums = weights.new_zeros({rows, threads});
+  for (const Tensor& part : weights.split(threads, 1)) sums.narrow(1, 0, part.size(1)).add_(part);
+  while (sums.size(1) > 1) {
+    sums = sums.view({rows, -1, std::min(sums.size(1), kWarp)});
+    while (sums.size(2) > 1) {
+      const auto halves = sums.chunk(2, 2);
+      sums = halves[0] + halves[1];
+    }
+    sums = sums.squeeze(2);
+  }
+  return sums;
+}
+
 // Inverts each row's cumulative distribution, in the weights' own precision.
 Tensor sample_with_replacement(const at::Generator& generator, const Tensor& weights,
                                int64_t samples) {
-  const Tensor shares = (weights / weights.sum(1, /*keepdim=*/true)).contiguous();
-  const Tensor cumulative = shares.cumsum(1);
+  const Tensor shares = (weights / sum_by_block(weights)).contiguous();
+  const Tensor cumulative = cumsum_as_cuda(shares, 1);
   TORCH_CHECK(cumulative.select(1, -1).gt(0).all().item<bool>(),
               "invalid multinomial distribution (the sum of probabilities overflows ",
               weights.scalar_type(), "). Scale them down, or use a wider dtype.");
@@ -127,7 +150,8 @@ Tensor sample_by_race(const at::Generator& generator, const Tensor& weights, int
   Tensor scores = at::empty_like(weights);
   fill_exponential(scores, 1, generator);
   at::div_out(scores, weights, scores);
-  return samples == 1 ? scores.argmax(1, /*keepdim=*/true) : std::get<1>(scores.topk(samples));
+  if (samples == 1) return scores.argmax(1, /*keepdim=*/true);
+  return top_indices(scores, samples, 1, /*largest=*/true, /*sorted=*/true);
 }
 
 Tensor draw_categories(const Call& call, const Tensor& self, int64_t samples, bool replacement) {
@@ -175,13 +199,11 @@ Tensor draw_sort_keys(const at::Generator& generator, int64_t count) {
 void shuffle_ties(const at::Generator& generator, const int64_t* keys, int64_t* order,
                   int64_t count) {
   const auto launch = launch_threads(generator, count, /*words=*/count);
-  kernels::TileWords words;
   for (int64_t first = 0, end = 0; first < count; first = end) {
     while (end < count && keys[end] == keys[first]) ++end;
-    for (int64_t last = end - first - 1, used = 0; last > 0; --last, ++used) {
-      kernels::draw_words({launch.seed, launch.counter + used / 4, static_cast<uint64_t>(first), 1},
-                          words);
-      std::swap(order[first + last], order[first + words[used % 4][0] % (last + 1)]);
+    ThreadStream stream(launch, first);
+    for (int64_t last = end - first - 1; last > 0; --last) {
+      std::swap(order[first + last], order[first + stream.word() % (last + 1)]);
     }
   }
 }

@@ -19,7 +19,9 @@ inline Floats rounded(Floats values) {
 
 template <typename T>
 inline float widen_one(T value) {
-  if constexpr (std::is_same_v<T, Bf16>) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
+  } else if constexpr (std::is_same_v<T, Bf16>) {
     return std::bit_cast<float>(static_cast<uint32_t>(value) << 16);
   } else {
 #if defined(AMPDEV_ISA_AVX512) || defined(AMPDEV_ISA_AVX2)
@@ -32,7 +34,9 @@ inline float widen_one(T value) {
 
 template <typename T>
 inline T narrow_one(float value) {
-  if constexpr (std::is_same_v<T, Bf16>) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
+  } else if constexpr (std::is_same_v<T, Bf16>) {
     return T(value == value ? round_off<16>(std::bit_cast<uint32_t>(value)) : kBf16Nan);
   } else {
 #if defined(AMPDEV_ISA_AVX512) || defined(AMPDEV_ISA_AVX2)

@@ -81,7 +81,7 @@ void scan_values(const Scan& problem) {
 }  // namespace
 
 void scan(const Scan& problem) {
-  with_16_bit_type(problem.format, [&]<typename T>() {
+  with_element_type(problem.format, [&]<typename T>() {
     problem.multiplies ? scan_values<T, true>(problem) : scan_values<T, false>(problem);
   });
 }
