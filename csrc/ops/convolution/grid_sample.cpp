@@ -4,6 +4,7 @@
 #include <ATen/native/GridSampler.h>
 #include <ATen/native/UpSample.h>
 
+#include "compat/determinism.h"
 #include "kernels/elementwise/stepwise_sums.h"
 #include "ops/checks.h"
 #include "ops/copy.h"
@@ -208,13 +209,25 @@ Results grid_sample_backward(const Tensor& upstream, const Tensor& images, const
   return Stack{sampling.of_images, sampling.of_grid};
 }
 
+// Of cuDNN's sampler, which a GPU takes for these arguments, only newer releases report anything.
+bool is_reported_2d(const Call& call) {
+  constexpr int64_t kMostCudnnChannels = 1024;
+  const Tensor images = call.tensor("input");
+  const bool is_cudnns = at::globalContext().userEnabledCuDNN() && images.dim() == 4 &&
+                         images.size(1) <= kMostCudnnChannels && images.dtype() != at::kBFloat16 &&
+                         call["interpolation_mode"].toInt() == 0 &&
+                         call["padding_mode"].toInt() == 0 && call["align_corners"].toBool();
+  return compat::kCudnnGridSamplerAlerts || !is_cudnns;
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"grid_sampler_2d", "grid_sampler_3d"}, widen_to_float);
   table.add(cuda_rule, {"grid_sampler_2d_backward"}, grid_sample_backward<2>);
   table.add(cuda_rule, {"grid_sampler_3d_backward"}, grid_sample_backward<3>);
-  table.check(cuda_rule, {"grid_sampler_2d_backward"}, alerts("grid_sampler_2d_backward_cuda"));
+  table.check(cuda_rule, {"grid_sampler_2d_backward"},
+              alerts("grid_sampler_2d_backward_cuda", is_reported_2d));
   table.check(cuda_rule, {"grid_sampler_3d_backward"}, alerts("grid_sampler_3d_backward_cuda"));
 }
 

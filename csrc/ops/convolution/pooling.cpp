@@ -1,3 +1,4 @@
+#include "ops/alerts.h"
 #include "ops/checks.h"
 #include "ops/copy.h"
 #include "ops/requirements.h"
@@ -58,6 +59,10 @@ AMPDEV_HOST_KERNELS(table) {
         {"fractional_max_pool3d_backward.*", "fractional_max_pool3d_backward_cuda"}}) {
     table.check(cuda_rule, {op}, alerts(kernel));
   }
+  table.check(cuda_rule, {"max_pool3d_with_indices_backward.*"},
+              alerts_as_cuda("max_pool3d_with_indices_backward_cuda"));
+  table.check(cuda_rule, {"adaptive_avg_pool3d_backward.grad_input"},
+              alerts_as_cuda("adaptive_avg_pool3d_backward_out_cuda"));
 }
 
 }  // namespace torch_ampdev::ops

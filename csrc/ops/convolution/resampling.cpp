@@ -1,4 +1,5 @@
 // Upsampling and padding.
+#include "ops/alerts.h"
 #include "ops/checks.h"
 #include "ops/widen.h"
 
@@ -23,10 +24,21 @@ AMPDEV_HOST_KERNELS(table) {
         {"upsample_bicubic2d_backward.*", "upsample_bicubic2d_backward_out_cuda"},
         {"upsample_trilinear3d_backward.*", "upsample_trilinear3d_backward_out_cuda"},
         {"reflection_pad1d_backward.*", "reflection_pad1d_backward_out_cuda"},
-        {"reflection_pad2d_backward.*", "reflection_pad2d_backward_cuda"},
         {"reflection_pad3d_backward.*", "reflection_pad3d_backward_out_cuda"}}) {
     table.check(cuda_rule, {op}, alerts(kernel));
   }
+  table.check(cuda_rule, {"_upsample_bilinear2d_aa_backward.*"},
+              alerts_as_cuda("upsample_bilinear2d_aa_backward_out_cuda"));
+  table.check(cuda_rule, {"_upsample_bicubic2d_aa_backward.*"},
+              alerts_as_cuda("upsample_bicubic2d_aa_backward_out_cuda"));
+  // F.pad goes round these kernels when asked for determinism, but only for a tensor on "cuda".
+  if (!runtime::is_cuda_mode()) return;
+  table.check(cuda_rule, {"replication_pad1d_backward.*"},
+              alerts("replication_pad1d_backward_cuda"));
+  table.check(cuda_rule, {"replication_pad2d_backward.*"},
+              alerts("replication_pad2d_backward_cuda"));
+  table.check(cuda_rule, {"replication_pad3d_backward.*"},
+              alerts("replication_pad3d_backward_cuda"));
 }
 
 }  // namespace torch_ampdev::ops

@@ -5,6 +5,7 @@
 #include <ATen/ops/scatter_add_meta_dispatch.h>
 
 #include "kernels/elementwise/stepwise_sums.h"
+#include "ops/alerts.h"
 #include "ops/checks.h"
 #include "ops/widen.h"
 
@@ -88,6 +89,12 @@ void check_bool_reduction(const Call& call, const Tensor& self) {
 
 bool reduces_by_product(const Call& call) { return call["reduce"].toStringView() == "prod"; }
 
+bool multiplies_by_source(const Call& call) {
+  const IValue& reduce = call.find("reduce");
+  return reduce.isString() && reduce.toStringView() == "multiply" && call.tensor("src").defined() &&
+         call.tensor("index").numel() > 0;
+}
+
 // ATen uses one iterator for all the slices. Its 16-bit product takes a slice that holds one value
 // out of that iterator, and then fails on the next.
 Results index_product(const Call& call, const Tensor& /*self*/, int64_t dim,
@@ -109,6 +116,9 @@ AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"scatter_reduce.*"}, check_bool_reduction);
   table.check(cuda_rule, {"scatter_reduce.*"},
               alerts("scatter_reduce_cuda_prod_", reduces_by_product));
+  table.check(cuda_rule, {"scatter.*"},
+              alerts_as_cuda("scatter_reduce_cuda_kernel", multiplies_by_source));
+  table.check(cuda_rule, {"index_reduce.*"}, alerts_as_cuda("index_reduce_cuda"));
   table.check(cuda_rule, {"put_"}, alerts("put_"));
 }
 
