@@ -135,7 +135,9 @@ AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"sort.*"}, check_sorted_length);
   table.check(cuda_rule, {"_unique", "_unique2"}, check_unique_count);
 
-  table.check(cuda_rule, {"topk.*", "kthvalue.values", "index_reduce.*", "native_dropout"},
+  table.check(cuda_rule,
+              {"topk.*", "kthvalue.values", "median.dim_values", "nanmedian.dim_values",
+               "index_reduce.*", "native_dropout"},
               check_rank);
   table.check(cuda_rule, {"copy_"}, check_merged_rank);
 }

@@ -199,6 +199,7 @@ INDEXING = [
     lambda t: t.fixed(5, 18).put_(t.below(90, 7), t.fixed(7)),
     lambda t: (t(5, 18)[1], t(5, 18)[:, 1:9:2], t(5, 18).unfold(1, 4, 3)),
     lambda t: (t(5, 18).mode(), t(5, 18).nanmedian(1)),
+    lambda t: (t(5, 18).sort(), t(2, 40).sort(), t(5, 18).topk(3), t(5, 18).kthvalue(3)),
     lambda t: (torch.isin(t.below(9, 5, 18), t.below(9, 3)), t.below(9, 18).bincount(t.fixed(18))),
     *each(
         lambda t, how: torch.segment_reduce(t(9, 5), how, lengths=t.of(2, 4, 3)),
