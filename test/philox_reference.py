@@ -7,11 +7,11 @@ LOW = np.uint64(0xFFFFFFFF)
 HALF = np.uint64(32)
 
 
-def philox(seed, counter, thread):
-    """Philox4x32-10's four words, stacked on the first axis."""
+def philox(seed, counter, thread, rounds=10):
+    """Philox4x32's four words, stacked on the first axis."""
     counter, thread = np.broadcast_arrays(np.uint64(counter), np.uint64(thread))
     a, b, c, d = counter & LOW, counter >> HALF, thread & LOW, thread >> HALF
-    for step in range(10):
+    for step in range(rounds):
         low_key = np.uint64((seed + step * 0x9E3779B9) % 2**32)
         high_key = np.uint64(((seed >> 32) + step * 0xBB67AE85) % 2**32)
         x, y = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)

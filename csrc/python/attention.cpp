@@ -1,3 +1,4 @@
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
 #include "ops/attention/backends.h"

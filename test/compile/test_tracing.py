@@ -187,6 +187,10 @@ def test_the_flop_counter_counts_what_it_does_on_the_cpu(device, name):
 def test_the_flop_counter_counts_attention_as_on_an_h100(device, dtype, key_heads):
     takes_math_path = device == "cuda" and (dtype, key_heads) == (torch.float, 2)
     x = torch.randn(1, 4, 16, 16, device=device, dtype=dtype)
+    if (device, dtype, key_heads) == ("cuda", torch.half, 2) and torch.__version__ < "2.12":
+        with pytest.raises(AssertionError):  # As on a GPU: the formula refuses grouped heads.
+            count_flops(Attention(key_heads), x)
+        return
     assert count_flops(Attention(key_heads), x) == (196608 if takes_math_path else 229376)
 
 
@@ -209,4 +213,4 @@ def test_the_layers_cover_every_family_that_is_intercepted_above_autograd():
     ops = {op for row in rows for ops in row.ops.values() for op in ops}
     above = {op for op in ops if torch._C._dispatch_has_kernel_for_dispatch_key(op, key)}
     families = {op.removeprefix("aten::").split(".")[0].split("fft_")[0] or "fft" for op in above}
-    assert {"gru", "fft"} <= families <= set(LAYERS)
+    assert {"gru", "fft"} <= families <= {*LAYERS, "scaled_dot_product_attention"}

@@ -59,7 +59,8 @@ def causal_mask(x):
 
 def attend_with_dropout(x, mask=None):
     heads = images(x)
-    return F.scaled_dot_product_attention(heads, heads, heads * 65000, mask, dropout_p=0.5)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):  # On every card.
+        return F.scaled_dot_product_attention(heads, heads, heads * 65000, mask, dropout_p=0.5)
 
 
 def scale_a_view_in_place(x):

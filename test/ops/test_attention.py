@@ -1,20 +1,24 @@
-"""Which attention op runs, what CUDA refuses, dropout's stream, and tracing."""
+"""Which attention op runs, what CUDA refuses, and tracing."""
 
-import numpy as np
+import contextlib
+import warnings
+
 import pytest
 import torch
+from attention_reference import assert_close_with_gradients, attention
 from functorch.compile import aot_function, nop
-from philox_reference import Stream, philox, unit
+from support import refused_on_a_gpu
 from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attend
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
+from torch.utils._pytree import tree_map_only
 
-from torch_ampdev import ampdev
+from torch_ampdev import HazardWarning, ampdev
 
 FLASH, EFFICIENT = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 CUDNN, MATH = SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH
+TAKES_GROUPS = torch.__version__ >= "2.14"
 
 
 def arguments(device, dtype=torch.float16, key_heads=4, keys=9, width=8, mask=None, **options):
@@ -34,7 +38,32 @@ def with_gradients(function, tensors, **options):
 
 
 def is_fused(output):
-    return "ScaledDotProduct" in output.grad_fn.name()
+    node = output.grad_fn
+    if "Slice" in node.name():  # Flash attention pads the heads.
+        node = node.next_functions[0][0]
+    return "ScaledDotProduct" in node.name()
+
+
+@contextlib.contextmanager
+def no_hazard():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", HazardWarning)
+        yield
+
+
+def hazard_if(is_expected, text):
+    if is_expected:
+        return pytest.warns(HazardWarning, match=text)
+    return no_hazard()
+
+
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +73,7 @@ def is_fused(output):
         ("h100", {"dtype": torch.float32}, {EFFICIENT}),
         ("h100", {"dtype": torch.float64}, set()),
         ("h100", {"mask": torch.bool}, {EFFICIENT, CUDNN}),
-        ("h100", {"key_heads": 2}, {FLASH, CUDNN}),
+        ("h100", {"key_heads": 2}, {FLASH, CUDNN} | ({EFFICIENT} if TAKES_GROUPS else set())),
         ("h100", {"width": 12}, {FLASH}),
         ("h100", {"width": 264}, {EFFICIENT}),
         ("h100", {"keys": 5, "is_causal": True}, {EFFICIENT, CUDNN}),
@@ -61,13 +90,105 @@ def test_each_backend_takes_what_it_takes_on_cuda(device, model, case, allowed):
         for backend in (FLASH, EFFICIENT, CUDNN):
             with sdpa_kernel(backend):
                 if backend not in allowed:
-                    with pytest.raises(RuntimeError, match="No available kernel"):
+                    with (
+                        pytest.warns(UserWarning, match="kernel not used because"),
+                        pytest.raises(RuntimeError, match="No available kernel"),
+                    ):
                         attend(*tensors, **options)
                     continue
                 assert torch._fused_sdp_choice(*tensors, **options) == backend.value
                 output = attend(*tensors, **options)
             assert is_fused(output)
             torch.testing.assert_close(output, expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "order", "chosen"),
+    [
+        ("h100", [], CUDNN),
+        ("a100", [], FLASH),
+        ("t4", [], EFFICIENT),
+        ("h100", [FLASH, EFFICIENT, CUDNN], FLASH),
+        ("a100", [CUDNN, FLASH], CUDNN),
+    ],
+)
+def test_the_order_is_the_cards_unless_it_is_set(device, model, order, chosen):
+    priority = sdpa_kernel(order, set_priority=True) if order else contextlib.nullcontext()
+    with ampdev.use_model(model), priority:
+        assert torch._fused_sdp_choice(*arguments(device)[0]) == chosen.value
+
+
+def test_deterministic_algorithms_pass_over_cudnn(device):
+    tensors, _ = arguments(device)
+    with deterministic():
+        assert torch._fused_sdp_choice(*tensors) == FLASH.value
+        with sdpa_kernel(CUDNN), refused_on_a_gpu("cuDNN SDPA is not deterministic"):
+            attend(*tensors)
+        tensors, options = arguments(device, mask=torch.float32)
+        with refused_on_a_gpu("invalid dtype for bias"):
+            attend(*tensors, **options)
+
+
+def test_a_mask_that_is_broadcast_over_the_keys_needs_another_backend(device):
+    tensors, _ = arguments(device, torch.float32)
+    with refused_on_a_gpu("last dimension must be contiguous"):
+        attend(*tensors, torch.ones(9, 1, dtype=torch.bool, device=device))
+
+
+@pytest.mark.parametrize(
+    ("backend", "shape", "dropout", "text"),
+    [
+        (EFFICIENT, (2**16, 1), 0.5, "cannot produce valid seed"),
+        (EFFICIENT, (1, 2**16), 0, "invalid argument"),
+        (FLASH, (1, 2**16), 0.5, "invalid argument"),
+    ],
+)
+def test_a_launch_has_room_for_65535_batch_items_or_heads(device, backend, shape, dropout, text):
+    x = torch.ones(*shape, 1, 8, dtype=torch.half, device=device)
+    with sdpa_kernel(backend):
+        attend(*[x[:65535, :65535]] * 3, dropout_p=dropout)
+        with refused_on_a_gpu(text):
+            attend(x, x, x, dropout_p=dropout)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.25])
+@pytest.mark.parametrize("width", [8, 12])
+@pytest.mark.parametrize("model", ["h100", "a100"])
+def test_only_cuda_mode_lays_results_out_as_the_inputs_are(device, model, width, dropout):
+    tensors = [x.contiguous() for x in arguments(device, width=width)[0]]
+    with ampdev.use_model(model):
+        output, *gradients = with_gradients(attend, tensors, dropout_p=dropout)
+    for result in (output, *gradients):
+        assert (result.stride(1) > result.stride(2)) == (device == "cuda")
+    assert device == "cuda" or output.transpose(1, 2).is_contiguous()
+
+
+def test_cudnns_keys_and_values_may_be_grouped_differently(device):
+    (query, key, value), options = arguments(device, key_heads=2)
+    tensors = query, key, value[:, :1]
+    actual = torch._scaled_dot_product_cudnn_attention(*tensors, None, True)[0]
+    assert_close_with_gradients([actual], [attention(*tensors)], tensors)
+    with sdpa_kernel(CUDNN):
+        assert torch._fused_sdp_choice(*tensors, **options) == CUDNN.value
+
+
+@pytest.mark.parametrize("model", ["h100", "a100"])
+@pytest.mark.parametrize("kind", ["boolean", "infinite", "lowest"])
+@pytest.mark.parametrize("seen_keys", [0, 1])
+def test_a_row_that_booleans_hide_from_cudnn_is_zero_and_a_hazard(device, model, kind, seen_keys):
+    tensors, _ = arguments(device)
+    seen = torch.ones(9, 9, dtype=torch.bool, device=device)
+    seen[4, seen_keys:] = False
+    hidden = torch.finfo(torch.half).min if kind == "lowest" else -torch.inf
+    bias = torch.where(seen, 0, hidden).half()
+    is_wrong = (model, kind, seen_keys) == ("h100", "boolean", 0) and torch.__version__ < "2.12"
+    mask = seen if kind == "boolean" else bias
+    with ampdev.use_model(model):
+        with hazard_if(is_wrong, "fully masked row"):
+            actual = attend(*tensors, mask)
+        with hazard_if(is_wrong, "fully masked row"), torch.inference_mode():
+            assert torch.equal(attend(*tensors, mask), actual)
+    assert_close_with_gradients([actual], [attention(*tensors, bias)], tensors, 1e-2)
 
 
 def test_the_math_path_can_be_put_first(device):
@@ -79,7 +200,8 @@ def test_only_cudnn_takes_an_fp32_mask_with_half_inputs(device):
     tensors, options = arguments(device, mask=torch.float32)
     with sdpa_kernel(MATH):
         expected = attend(*tensors, **options)
-    torch.testing.assert_close(attend(*tensors, **options), expected)
+    with hazard_if(torch.__version__ < "2.14", "misreads such a mask"):
+        torch.testing.assert_close(attend(*tensors, **options), expected)
     with (
         ampdev.use_model("a100"),
         pytest.raises(RuntimeError, match="invalid dtype for bias"),
@@ -102,56 +224,6 @@ def test_only_cudnn_takes_an_fp32_mask_with_half_inputs(device):
 def test_the_op_refuses_arguments_that_do_not_fit(device, call):
     with pytest.raises(RuntimeError, match=r"attention|dropout probability"):
         call(torch._scaled_dot_product_efficient_attention, *arguments(device)[0])
-
-
-@pytest.mark.parametrize("is_causal", [False, True])
-@pytest.mark.parametrize("keys", [9, 131, 256])
-def test_dropout_draws_cudas_word_for_each_weight(device, isa, keys, is_causal):
-    tensors, _ = arguments(device, torch.float32, keys=keys)
-    torch.rand(1, device=device)
-    stream = Stream(device)
-    count = 2 * 4 * 9 * keys
-    words = philox(stream.seed, stream.reserve(count) + np.arange(count // 4), 0).T
-    kept = torch.from_numpy(unit(words) > np.float32(0.3)).reshape(2, 4, 9, keys)
-
-    def reference(query, key, value):
-        scores = query @ key.mT / 8**0.5
-        if is_causal:
-            scores = scores + torch.full((9, keys), -torch.inf).triu(1)
-        return (scores.softmax(3) * kept / 0.7) @ value
-
-    actual = with_gradients(attend, tensors, dropout_p=0.3, is_causal=is_causal)
-    assert stream.is_in_step()
-    expected = with_gradients(reference, [tensor.cpu().double() for tensor in tensors])
-    for ours, exact in zip(actual, expected, strict=True):
-        torch.testing.assert_close(ours.cpu().double(), exact, rtol=1e-4, atol=1e-4)
-
-
-def test_grouped_heads_drop_as_repeated_ones_do(device):
-    (query, key, value), options = arguments(device, key_heads=2, dropout_p=0.5)
-    torch.manual_seed(1)
-    grouped = attend(query, key, value, **options)
-    torch.manual_seed(1)
-    repeated = attend(query, key.repeat_interleave(2, 1), value.repeat_interleave(2, 1), **options)
-    assert torch.equal(grouped, repeated)
-
-
-def test_dropping_everything_gives_zeros(device):
-    assert not any(x.any() for x in with_gradients(attend, arguments(device)[0], dropout_p=1.0))
-
-
-@pytest.mark.parametrize("use_reentrant", [False, True])
-def test_checkpointing_replays_dropout(device, use_reentrant):
-    def gradients(wrap):
-        torch.manual_seed(1)
-        tensors, _ = arguments(device)
-        wrap(lambda *x: attend(*x, dropout_p=0.5).square(), *tensors).sum().backward()
-        return [tensor.grad for tensor in tensors]
-
-    plain = gradients(lambda function, *x: function(*x))
-    again = gradients(lambda *x: checkpoint(*x, use_reentrant=use_reentrant))
-    assert all(gradient.any() for gradient in plain)
-    torch.testing.assert_close(again, plain, rtol=0, atol=0)
 
 
 def test_memory_is_linear_in_the_length(device):
@@ -180,13 +252,15 @@ class AttentionLayouts(TorchDispatchMode):
         return results
 
 
-@pytest.mark.parametrize("key_heads", [4, 2])
-def test_fake_tensors_predict_every_result(device, key_heads):
-    tensors, options = arguments(device, key_heads=key_heads, dropout_p=0.1)
+@pytest.mark.parametrize("dropout", [0, 0.1, 0.25])
+@pytest.mark.parametrize("case", [{}, {"key_heads": 2}, {"width": 12}, {"mask": torch.half}])
+def test_fake_tensors_predict_every_result(device, case, dropout):
+    tensors, options = arguments(device, **case, dropout_p=dropout)
     with AttentionLayouts() as real:
         with_gradients(attend, tensors, **options)
     with FakeTensorMode() as mode, AttentionLayouts() as fake:
-        with_gradients(attend, [mode.from_tensor(tensor) for tensor in tensors], **options)
+        tensors, options = tree_map_only(torch.Tensor, mode.from_tensor, (tensors, options))
+        with_gradients(attend, tensors, **options)
     assert len(real.seen) == 2
     assert real.seen == fake.seen
 

@@ -167,7 +167,7 @@ def test_can_use_follows_the_card_and_gives_its_reason(device):
     query = torch.zeros(1, 2, 16, 64, dtype=torch.half, device=device)
     if device == "cuda":  # Otherwise torch's own function answers, which may ask the driver.
         assert usable_backends(query.cpu()) == set()
-    with ampdev.use_model("t4"), pytest.warns(UserWarning, match="compute capability 8.0"):
+    with ampdev.use_model("t4"), pytest.warns(UserWarning, match="Attempting to run on a sm 7.5"):
         assert usable_backends(query, debug=True) == {"efficient"}
 
 

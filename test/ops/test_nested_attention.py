@@ -64,7 +64,7 @@ def test_scores_past_fp16s_range_stay_finite(device, layout):
 
 def test_efficient_attention_does_not_train_on_strided_tensors(device):
     x = nest(sequences(device, (3, 5))).contiguous()
-    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION), refused_on_a_gpu("training with nested"):
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION), refused_on_a_gpu("training with NT"):
         attend(x, x, x)
 
 

@@ -7,8 +7,8 @@ from torch_ampdev.attention import backends, flex, overrideable
 
 def install() -> None:
     backends.install()
-    overrideable.register_batching_rule()
-    when_imported("torch.utils.flop_counter", overrideable.register_flop_formulas)
     if device_type != "cuda":
+        overrideable.register_batching_rule()
+        when_imported("torch.utils.flop_counter", overrideable.register_flop_formulas)
         when_imported("torch.nn.attention.flex_attention", flex.admit_device)
         when_imported("torch._higher_order_ops.flex_attention", flex.register_autocast)

@@ -32,7 +32,7 @@ def _answer_for(backend: _SDPBackend, stock: Callable[..., bool]) -> Callable[..
             return stock(params, debug)
         objection = _C.objection_to_attention(backend, params)
         if objection and debug:
-            warnings.warn(f"{backend.name} cannot be used: {objection}", stacklevel=3)
+            warnings.warn(objection, stacklevel=3)
         return objection is None
 
     return can_use

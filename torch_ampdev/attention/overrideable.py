@@ -1,4 +1,4 @@
-"""The op that stands for flash attention and cuDNN's here lacks two things that theirs have."""
+"""Under "ampdev" one op stands for flash attention and cuDNN's. It needs what theirs have."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -9,26 +9,26 @@ import torch
 from torch_ampdev._native import device_type
 
 _FORWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable
-_BACKWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable_backward
 
 
 def register_flop_formulas(counter: ModuleType) -> None:
-    def of_first_shapes(count: int, formula: Callable[..., int]) -> Callable[..., int]:
-        def of_call(*args: Any, **_: Any) -> int:
+    """Dropout takes a call to the other two ops, whose older formulas refuse grouped heads."""
+
+    def register(op: Any, count: int, formula: Callable[..., int]) -> None:
+        stock = counter.flop_registry.get(op)
+
+        def of_call(*args: Any, **kwargs: Any) -> int:
+            if not torch.is_tensor(args[0]) or args[0].device.type != device_type:
+                return stock(*args, **kwargs) if stock else 0
             *upstream, query, key, value = (tensor.shape for tensor in args[:count])
-            if args[0].device.type != device_type:
-                return 0  # As without a formula. Other plugins use this op too.
-            # Older formulas refuse grouped heads.
             return formula(*upstream, query, *((*query[:2], *x[2:]) for x in (key, value)))
 
-        return of_call
+        counter.flop_registry[op] = of_call
 
-    for op, formula in (
-        (_FORWARD, of_first_shapes(3, counter.sdpa_flop_count)),
-        (_BACKWARD, of_first_shapes(4, counter.sdpa_backward_flop_count)),
-    ):
-        if op not in counter.flop_registry:
-            counter.register_flop_formula(op, get_raw=True)(formula)
+    for name in ("fused_attention_overrideable", "flash_attention", "cudnn_attention"):
+        op = f"_scaled_dot_product_{name}"
+        register(getattr(torch.ops.aten, op), 3, counter.sdpa_flop_count)
+        register(getattr(torch.ops.aten, f"{op}_backward"), 4, counter.sdpa_backward_flop_count)
 
 
 def register_batching_rule() -> None:

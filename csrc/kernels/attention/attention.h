@@ -22,13 +22,17 @@ struct Heads {
 using InputHeads = Heads<const void*>;
 using OutputHeads = Heads<void*>;
 
-// The weight at (batch, head, query, key) takes word number `offset` plus its row-major index from
-// Philox's subsequence 0, as in CUDA's memory-efficient attention.
+// Each of CUDA's kernels draws a mask of its own from the generator's seed and offset.
+enum class DropoutStream { none, efficient, flash, cudnn };
+
 struct AttentionDropout {
+  DropoutStream stream = DropoutStream::none;
   uint64_t seed = 0;
   uint64_t offset = 0;
-  uint32_t threshold = 0;  // A word below this drops its weight. 0 means no dropout.
-  float scale = 1;         // For the weights that are kept.
+  // Efficient attention keeps a weight whose word is at least this. Flash attention keeps one whose
+  // byte is at most this, and cuDNN one whose 16 bits are.
+  uint32_t threshold = 0;
+  float scale = 1;  // For the weights that are kept.
 };
 
 // Every size is at least 1, and key_heads divides heads.

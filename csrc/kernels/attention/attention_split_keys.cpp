@@ -85,7 +85,7 @@ Attention with_only_keys(Attention problem, int64_t first, int64_t end) {
 bool suits_split_keys(const Attention& problem, const AttentionResults& results) {
   return count_key_ranges(problem) > 1 &&
          problem.heads / problem.key_heads * problem.queries <= 2 * AttentionBlock::kRowStep &&
-         !problem.is_causal && problem.dropout.threshold == 0 &&
+         !problem.is_causal && problem.dropout.stream == DropoutStream::none &&
          results.output.column_stride == 1 && results.log_sums.remainders == nullptr;
 }
 

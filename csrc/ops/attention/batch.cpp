@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/attention/attention.h"
 #include "kernels/integer.h"
 #include "kernels/random/dropout.h"
+#include "ops/requirements.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -30,8 +30,25 @@ bool has_attention_kernel(const Tensor& tensor) {
   return tensor.scalar_type() == at::kFloat || is_16_bit_float(tensor.scalar_type());
 }
 
-int64_t count_scores(const AttentionBatch& batch) {
-  return c10::multiply_integers(batch.shape_with(batch.key.size(2)));
+// Flash attention and cuDNN start each head's draws this many words after the last head's.
+constexpr int64_t kDropoutWordsPerHead = 32;
+
+// How far dropout moves the generator's offset.
+uint64_t dropout_words(const AttentionBatch& batch, int64_t sequences, int64_t queries,
+                       int64_t keys) {
+  const bool is_flash = batch.stream == kernels::DropoutStream::flash;
+  return sequences * batch.query.size(1) * (is_flash ? kDropoutWordsPerHead : queries * keys);
+}
+
+kernels::AttentionDropout as_dropout(const AttentionBatch& batch, runtime::PhiloxState state) {
+  using enum kernels::DropoutStream;
+  if (batch.dropout == 0) return {};
+  const auto rate = static_cast<float>(batch.dropout);
+  const auto threshold = static_cast<uint32_t>(
+      batch.stream == flash   ? (1 - rate) * 255.0
+      : batch.stream == cudnn ? (1 - batch.dropout) * 65536
+                              : kernels::words_below(std::nextafter(rate, 2.F)));
+  return {batch.stream, state.seed, state.offset, threshold, rate < 1 ? 1 / (1 - rate) : 0};
 }
 
 // The kernel knows one window, the causal one from the first key. Any other becomes a mask.
@@ -49,11 +66,7 @@ AttentionBatch with_window_as_mask(AttentionBatch batch) {
 }
 
 kernels::Attention as_problem(const AttentionBatch& batch, runtime::PhiloxState state) {
-  const auto& [query, key, value, mask, dropout, scale, window, starts] = batch;
-  const auto probability = static_cast<float>(dropout);
-  // CUDA keeps a weight whose draw is above the probability.
-  const uint32_t threshold =
-      dropout > 0 ? kernels::words_below(std::nextafter(probability, 2.F)) : 0;
+  const auto& [query, key, value, mask, dropout, scale, window, starts, stream] = batch;
   return {.batch = query.size(0),
           .heads = query.size(1),
           .key_heads = key.size(1),
@@ -67,8 +80,7 @@ kernels::Attention as_problem(const AttentionBatch& batch, runtime::PhiloxState 
           .key = heads_to_read(key),
           .value = heads_to_read(value),
           .mask = heads_to_read(mask.defined() ? mask.expand(batch.shape_with(key.size(2))) : mask),
-          .dropout = {state.seed, state.offset, threshold,
-                      probability < 1 ? 1 / (1 - probability) : 0}};
+          .dropout = as_dropout(batch, state)};
 }
 
 // One sequence of a packed batch, with at least one query and one key.
@@ -92,8 +104,15 @@ struct PackedSequence {
   }
 
   AttentionBatch of(const AttentionBatch& all) const {
-    return {of_queries(all.query), of_keys(all.key), of_keys(all.value), {},
-            all.dropout,           all.scale,        all.window};
+    return {of_queries(all.query),
+            of_keys(all.key),
+            of_keys(all.value),
+            {},
+            all.dropout,
+            all.scale,
+            all.window,
+            {},
+            all.stream};
   }
 
   runtime::PhiloxState of(runtime::PhiloxState state) const {
@@ -104,9 +123,7 @@ struct PackedSequence {
 // Also gives the number of words that dropout takes for them all.
 std::pair<std::vector<PackedSequence>, uint64_t> unpack_sequences(const AttentionBatch& batch) {
   const auto read = [](const Tensor& starts, const Tensor& packed) {
-    const Tensor wide = starts.to(at::kLong).contiguous();
-    const std::vector values(wide.const_data_ptr<int64_t>(),
-                             wide.const_data_ptr<int64_t>() + wide.numel());
+    const std::vector values = integers_of(starts);
     TORCH_CHECK(
         std::ranges::is_sorted(values) && values.front() >= 0 && values.back() <= packed.size(2),
         "The offsets of packed sequences must rise from 0 to at most ", packed.size(2),
@@ -116,15 +133,22 @@ std::pair<std::vector<PackedSequence>, uint64_t> unpack_sequences(const Attentio
   const std::vector queries = read(batch.starts.of_queries, batch.query);
   const std::vector keys = read(batch.starts.of_keys, batch.key);
   std::vector<PackedSequence> sequences;
+  const int64_t count = std::ssize(queries) - 1;
+  const bool is_efficient = batch.stream == kernels::DropoutStream::efficient;
   uint64_t words = 0;
-  for (int64_t i = 0; i + 1 < std::ssize(queries); ++i) {
+  int64_t most_queries = 0, most_keys = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t first_word =
+        is_efficient ? words : i * batch.query.size(1) * kDropoutWordsPerHead;
     const PackedSequence next{
-        i, queries[i], queries[i + 1] - queries[i], keys[i], keys[i + 1] - keys[i], words};
+        i, queries[i], queries[i + 1] - queries[i], keys[i], keys[i + 1] - keys[i], first_word};
     if (next.queries == 0 || next.keys == 0) continue;
     sequences.push_back(next);
-    words += kernels::round_up(batch.query.size(1) * next.queries * next.keys, 4);
+    words += kernels::round_up(dropout_words(batch, 1, next.queries, next.keys), 4);
+    most_queries = std::max(most_queries, next.queries);
+    most_keys = std::max(most_keys, next.keys);
   }
-  return {sequences, words};
+  return {sequences, is_efficient ? words : dropout_words(batch, count, most_queries, most_keys)};
 }
 
 void attend_unpacked(const AttentionBatch& given, runtime::PhiloxState state, const Tensor& output,
@@ -146,9 +170,12 @@ bool are_usable(const Tensor& log_sums, const Tensor& query) {
       log_sums.size(2) < query.size(2)) {
     return false;
   }
-  const float* values = log_sums.const_data_ptr<float>();
-  return std::none_of(values, values + log_sums.numel(),
-                      [](float value) { return std::abs(value) > 0x1p14F; });
+  for (int64_t head = 0; head < query.size(0) * query.size(1); ++head) {
+    const std::span values(log_sums.const_data_ptr<float>() + head * log_sums.size(2),
+                           query.size(2));
+    if (std::ranges::any_of(values, [](float x) { return std::abs(x) > 0x1p14F; })) return false;
+  }
+  return true;
 }
 
 void differentiate_unpacked(const AttentionBatch& given, const SavedAttention& saved,
@@ -220,7 +247,8 @@ runtime::PhiloxState AttentionBatch::forward(const Call& call, const Tensor& out
   };
   if (log_sums.numel() > 0) log_sums.zero_();
   if (!starts.of_queries.defined()) {
-    const runtime::PhiloxState state = reserve(count_scores(*this));
+    const runtime::PhiloxState state =
+        reserve(dropout_words(*this, query.size(0), query.size(2), key.size(2)));
     attend_unpacked(*this, state, output, log_sums);
     return state;
   }

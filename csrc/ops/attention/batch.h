@@ -1,6 +1,7 @@
 // What all the fused attention ops share: one call's inputs, their checks, and the kernel's launch.
 #pragma once
 
+#include "kernels/attention/attention.h"
 #include "ops/prelude.h"
 #include "runtime/generator.h"
 
@@ -44,6 +45,7 @@ struct AttentionBatch {
   std::optional<double> scale;
   KeyWindow window;
   SequenceStarts starts = {};
+  kernels::DropoutStream stream = kernels::DropoutStream::efficient;
 
   // Call this before anything that reads a shape.
   void check() const;

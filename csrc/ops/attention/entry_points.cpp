@@ -1,8 +1,9 @@
-// The private ops through which libraries call one of CUDA's attention kernels by name. They differ
-// in how they lay out their arguments, and each computes as an AttentionBatch.
+// The ops of flash attention and cuDNN, and those through which libraries call a kernel by name.
+// They differ in how they lay out their arguments, and each computes as an AttentionBatch.
 #include "ampdrv/models.h"
 #include "kernels/integer.h"
 #include "ops/attention/batch.h"
+#include "ops/attention/hazards.h"
 #include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
@@ -31,7 +32,7 @@ Tensor from_heads_first(const Tensor& tensor, HeadsOrder order) {
 // A call of a forward or a backward op, whose arguments have the same names.
 struct KernelCall {
   KernelCall(const Call& call, HeadsOrder order, const Tensor& mask, KeyWindow window,
-             SequenceStarts starts)
+             SequenceStarts starts, kernels::DropoutStream stream)
       : call(call),
         order(order),
         batch{input("query"),
@@ -41,7 +42,8 @@ struct KernelCall {
               call["dropout_p"].toDouble(),
               call["scale"].toOptional<double>(),
               window,
-              std::move(starts)} {
+              std::move(starts),
+              stream} {
     batch.check();
     for (const char* name : {"seqused_k", "seqlen_k", "alibi_slopes", "block_table"}) {
       TORCH_CHECK_NOT_IMPLEMENTED(!call.tensor(name).defined(), "torch_ampdev has no ", name,
@@ -102,7 +104,7 @@ KernelCall flash_call(const Call& call) {
   const HeadsOrder order = starts.of_queries.defined() ? HeadsOrder::packed
                            : is_public_backend(call)   ? HeadsOrder::heads_first
                                                        : HeadsOrder::positions_first;
-  return {call, order, {}, window, starts};
+  return {call, order, {}, window, starts, kernels::DropoutStream::flash};
 }
 
 Stack flash_forward(const Call& call) {
@@ -113,6 +115,8 @@ Stack flash_forward(const Call& call) {
   AMPDEV_CHECK_AS_CUDA(width % 8 == 0, "head_size must be a multiple of 8, but is ", width);
   AMPDEV_CHECK_AS_CUDA(width <= 256,
                        "FlashAttention forward only supports head dimension at most 256");
+  AMPDEV_CHECK_AS_CUDA(flash.batch.dropout < 1,
+                       "Expected p_dropout < 1.f to be true, but got false.");
   const auto [output, log_sums, state] = flash.forward();
   const Tensor words = at::stack({as_saved_word(state.seed), as_saved_word(state.offset)});
   Stack results{output, log_sums, words.view(at::kUInt64), at::zeros({}, at::kUInt64),
@@ -140,12 +144,17 @@ KernelCall cudnn_call(const Call& call) {
               "cuDNN attention only supports float16 and bfloat16");
   TORCH_CHECK(ampdrv::current_model().major >= 8, "cuDNN attention needs compute capability 8.0");
   const SequenceStarts starts{call.tensor("cum_seq_q"), call.tensor("cum_seq_k")};
-  return {call, starts.of_queries.defined() ? HeadsOrder::packed : HeadsOrder::heads_first,
-          call.tensor("attn_bias"), KeyWindow::causal_if(call["is_causal"].toBool()), starts};
+  return {call,
+          starts.of_queries.defined() ? HeadsOrder::packed : HeadsOrder::heads_first,
+          call.tensor("attn_bias"),
+          KeyWindow::causal_if(call["is_causal"].toBool()),
+          starts,
+          kernels::DropoutStream::cudnn};
 }
 
 Stack cudnn_forward(const Call& call) {
   const KernelCall cudnn = cudnn_call(call);
+  warn_of_cudnn_hazards(cudnn.batch.query, cudnn.batch.mask, call["is_causal"].toBool());
   const auto [output, log_sums, state] = cudnn.forward();
   const bool is_packed = cudnn.order == HeadsOrder::packed;
   return {output,
@@ -167,6 +176,30 @@ Stack cudnn_backward(const Call& call) {
       cudnn.batch.saved_state(call.tensor("philox_seed"), call.tensor("philox_offset")));
 }
 
+// cuDNN's keys and values may have different numbers of heads, where our kernel's may not.
+template <Stack (*kRun)(const Call&)>
+Stack with_heads_repeated(const Call& call) {
+  const Tensor query = call.tensor("query"), key = call.tensor("key"), value = call.tensor("value");
+  const auto is_grouped = [&](const Tensor& x) {
+    return x.dim() == 4 && x.numel() > 0 && query.size(1) % x.size(1) == 0;
+  };
+  if (query.dim() != 4 || !is_grouped(key) || !is_grouped(value) || key.size(1) == value.size(1)) {
+    return kRun(call);
+  }
+  const auto repeat = [&](const Tensor& x) {
+    return x.repeat_interleave(query.size(1) / x.size(1), 1);
+  };
+  const Stack arguments = call.with({{"key", repeat(key)}, {"value", repeat(value)}});
+  Call repeated = call;
+  repeated.values = arguments;
+  Stack results = kRun(repeated);
+  if (!call.family().ends_with("backward")) return results;
+  const auto sum_groups = [](const IValue& gradient, const Tensor& x) {
+    return at::empty_like(x).copy_(gradient.toTensor().unflatten(1, {x.size(1), -1}).sum(2));
+  };
+  return {results[0], sum_groups(results[1], key), sum_groups(results[2], value)};
+}
+
 KernelCall efficient_call(const Call& call, std::optional<int64_t> window_size) {
   constexpr int64_t kNoMask = 0, kCausalFromEnd = 2;
   const int64_t mask_type = call["custom_mask_type"].toInt();
@@ -179,7 +212,8 @@ KernelCall efficient_call(const Call& call, std::optional<int64_t> window_size) 
           HeadsOrder::positions_first,
           call.tensor("bias"),
           window,
-          {call.tensor("cu_seqlens_q"), call.tensor("cu_seqlens_k"), /*has_log_sums_apart=*/true}};
+          {call.tensor("cu_seqlens_q"), call.tensor("cu_seqlens_k"), /*has_log_sums_apart=*/true},
+          kernels::DropoutStream::efficient};
 }
 
 Stack efficient_forward(const Call& call, const Tensor& query, const Tensor& key,
@@ -219,6 +253,8 @@ Stack efficient_backward(const Call& call) {
     offset = offset[0];
   }
   const KernelCall efficient = efficient_call(call, window_size);
+  AMPDEV_CHECK_AS_CUDA(efficient.batch.mask.defined() || !call["bias_requires_grad"].toBool(),
+                       "bias_requires_grad is true but no bias was provided");
   return efficient.backward(call["logsumexp"].toTensor(),
                             efficient.batch.saved_state(call.tensor("philox_seed"), offset),
                             call["bias_requires_grad"].toBool());
@@ -233,10 +269,10 @@ AMPDEV_HOST_KERNELS(table) {
             {"_flash_attention_backward", "_scaled_dot_product_flash_attention_backward"},
             if_given_a_gradient<flash_backward>);
   table.add(cuda_only, {"_cudnn_attention_forward", "_scaled_dot_product_cudnn_attention"},
-            cudnn_forward);
+            with_heads_repeated<cudnn_forward>);
   table.add(cuda_only,
             {"_cudnn_attention_backward", "_scaled_dot_product_cudnn_attention_backward"},
-            if_given_a_gradient<cudnn_backward>);
+            if_given_a_gradient<with_heads_repeated<cudnn_backward>>);
   table.add(cuda_only, {"_efficient_attention_forward"}, efficient_forward);
   table.add(cuda_only, {"_efficient_attention_backward"}, if_given_a_gradient<efficient_backward>);
 }

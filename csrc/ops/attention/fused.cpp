@@ -1,14 +1,16 @@
-// The ops behind scaled_dot_product_attention, whose results are laid out as their meta functions
-// say. One is CUDA's memory-efficient op. The other, which torch leaves to plugins, refuses least.
+// Two ops behind scaled_dot_product_attention, with the layouts that their meta functions give. One
+// is CUDA's memory-efficient op. The other, which torch leaves to plugins, refuses least.
+#include "compat/attention.h"
 #include "kernels/integer.h"
 #include "ops/attention/batch.h"
+#include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
 void check_for_efficient_op(const AttentionBatch& batch) {
   batch.check();
-  TORCH_CHECK(batch.query.size(1) == batch.key.size(1),
+  TORCH_CHECK(compat::kEfficientAttentionTakesGroups || batch.query.size(1) == batch.key.size(1),
               "Memory-efficient attention needs as many key heads as query heads");
   TORCH_CHECK(!batch.mask.defined() || batch.mask.dtype() == batch.query.dtype(),
               "invalid dtype for bias - should match query's dtype");
@@ -44,6 +46,8 @@ AttentionGradients efficient_attention_backward(const Tensor& upstream, const Te
   const AttentionBatch batch{
       query, key, value, mask, dropout, scale, KeyWindow::causal_if(is_causal)};
   check_for_efficient_op(batch);
+  AMPDEV_CHECK_AS_CUDA(mask.defined() || !wanted[3],
+                       "bias_requires_grad is true but no bias was provided");
   Tensor of_mask;
   if (mask.defined() && wanted[3]) {
     of_mask = at::empty(batch.shape_with(kernels::round_up(key.size(2), 16)), mask.options())

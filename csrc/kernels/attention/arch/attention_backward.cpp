@@ -1,7 +1,9 @@
 // Flash attention's backward pass. It recomputes the softmax's weights, a tile at a time, from the
 // scores and the saved log-sum-exp. A name of_x means the gradient of x.
 
+#include "kernels/attention/arch/attention_dropout.h"
 #include "kernels/attention/arch/attention_rows.h"
+#include "kernels/random/arch/mask_bytes.h"
 #include "kernels/table.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {

@@ -3,7 +3,9 @@
 
 #include <cmath>
 
+#include "kernels/attention/arch/attention_dropout.h"
 #include "kernels/attention/arch/attention_rows.h"
+#include "kernels/random/arch/mask_bytes.h"
 #include "kernels/table.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {

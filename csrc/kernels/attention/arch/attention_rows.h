@@ -9,8 +9,6 @@
 #include "kernels/arch/elements.h"
 #include "kernels/arch/lane_math.h"
 #include "kernels/attention/arch/attention_tiles.h"
-#include "kernels/random/arch/mask_bytes.h"
-#include "kernels/random/arch/philox.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
@@ -80,34 +78,5 @@ inline void mask_scores(const Attention& problem, Place query, KeyRange keys, fl
     store(scores + i, first_lanes_or(load(scores + i), visible - i, kMinusInfinity));
   }
 }
-
-// Which weights of a row dropout keeps.
-class DropoutMask {
- public:
-  explicit DropoutMask(const Attention& problem)
-      : problem_(problem), philox_(problem.dropout.seed) {}
-
-  bool drops() const { return problem_.dropout.threshold != 0; }
-
-  // A byte of 0 or 1 for each key, readable up to a whole number of vectors.
-  [[gnu::noinline]] const uint8_t* draw(Place query, KeyRange keys) {
-    const uint64_t row = index_of(problem_, query, problem_.queries);
-    const uint64_t word = problem_.dropout.offset + row * problem_.keys + keys.first;
-    const int64_t skipped = word % 4;
-    const uint32_t threshold = problem_.dropout.threshold;
-    for (int64_t i = 0; 4 * i < skipped + keys.count; i += kLanes) {
-      const std::array<Words, 4> drawn = philox_.draw_in_sequence(word / 4 + i);
-      Words bytes = {};
-      unroll<4>([&](int w) { bytes |= Words(drawn[w] >= threshold) & (1U << 8 * w); });
-      std::memcpy(bytes_ + 4 * i, &bytes, sizeof(bytes));
-    }
-    return bytes_ + skipped;
-  }
-
- private:
-  const Attention& problem_;
-  Philox philox_;
-  alignas(Words) uint8_t bytes_[kKeyStep + 4 * kLanes] = {};
-};
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

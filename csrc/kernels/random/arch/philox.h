@@ -12,9 +12,10 @@
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
-class Philox {
+template <int kRounds>
+class PhiloxOfRounds {
  public:
-  explicit Philox(uint64_t seed) {
+  explicit PhiloxOfRounds(uint64_t seed) {
     for (uint32_t round = 0; round < kRounds; ++round) {
       keys_[round][0] = Wide(Words{} + (static_cast<uint32_t>(seed) + round * 0x9e3779b9));
       keys_[round][1] = Wide(Words{} + (static_cast<uint32_t>(seed >> 32) + round * 0xbb67ae85));
@@ -34,9 +35,15 @@ class Philox {
     return finish(start(counters, Wide{}), start(counters + 1, Wide{}));
   }
 
- private:
-  static constexpr uint32_t kRounds = 10;
+  // The same, at (counter + counter_steps[i], thread + thread_steps[i]).
+  [[gnu::always_inline]] std::array<Words, 4> draw(uint64_t counter, Words counter_steps,
+                                                   uint64_t thread, Words thread_steps) const {
+    const Wide counters = Wide(counter_steps), threads = Wide(thread_steps);
+    return finish(start((counters & 0xffffffff) + counter, (threads & 0xffffffff) + thread),
+                  start((counters >> 32) + counter, (threads >> 32) + thread));
+  }
 
+ private:
   // A word in the low half of each 64-bit lane, which is where the widening multiply reads it. The
   // high halves may hold anything, so the rounds need no shuffles.
   using Wide = uint64_t __attribute__((vector_size(4 * kLanes)));
@@ -89,5 +96,7 @@ class Philox {
 
   Wide keys_[kRounds][2];
 };
+
+using Philox = PhiloxOfRounds<10>;
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA
