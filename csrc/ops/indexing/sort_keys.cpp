@@ -38,7 +38,7 @@ void run_bitonic_network(std::array<uint16_t, kBitonicSlots>& slots) {
 
 void sort_few_positions(SortKeys keys, std::span<int64_t> positions, bool is_stable) {
   const size_t count = positions.size();
-  std::array<int64_t, kBitonicSlots> given{}, few_keys{};
+  std::array<int64_t, kBitonicSlots> given, few_keys;
   for (size_t i = 0; i < count; ++i) few_keys[i] = keys[given[i] = positions[i]];
   std::array<uint16_t, kBitonicSlots> slots;
   slots.fill(UINT16_MAX);

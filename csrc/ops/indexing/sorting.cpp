@@ -26,23 +26,29 @@ ValuesAndIndices with_values(const Tensor& self, int64_t dim, const Tensor& indi
   return std::tuple(values.squeeze(dim), indices.squeeze(dim));
 }
 
-// A heap is quicker for a few, since most keys then take one comparison.
+// A router wants a few from each of many short slices, where insertion mispredicts least.
 int64_t kth_key(SortKeys keys, int64_t k) {
-  constexpr int64_t kFewPart = 16;
-  const bool is_few = k * kFewPart <= std::ssize(keys);
-  std::vector<int64_t> least(keys.begin(), is_few ? keys.begin() + k : keys.end());
-  if (!is_few) {
-    std::nth_element(least.begin(), least.begin() + k - 1, least.end());
+  if (std::array<int64_t, 8> least; k <= std::ssize(least)) {
+    least.fill(INT64_MAX);
+    for (int64_t key : keys) {
+      if (std::ssize(keys) > kBitonicSlots && key >= least[k - 1]) continue;
+      for (int64_t i = 0; i < k; ++i) {
+        const int64_t held = least[i];
+        least[i] = std::min(key, held);
+        key = std::max(key, held);
+      }
+    }
     return least[k - 1];
   }
-  std::ranges::make_heap(least);
-  for (const int64_t key : keys.subspan(k)) {
-    if (key >= least.front()) continue;
-    std::ranges::pop_heap(least);
-    least.back() = key;
-    std::ranges::push_heap(least);
+  constexpr int64_t kHeapsPart = 64;
+  if (k * kHeapsPart <= std::ssize(keys)) {
+    std::vector<int64_t> least(k);
+    std::ranges::partial_sort_copy(keys, least);
+    return least.back();
   }
-  return least.front();
+  std::vector<int64_t> all(keys.begin(), keys.end());
+  std::ranges::nth_element(all, all.begin() + k - 1);
+  return all[k - 1];
 }
 
 // CUDA's sort of a long slice is always stable. ATen's vectorized sort is not, but running it and
