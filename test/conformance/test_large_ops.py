@@ -4,6 +4,7 @@ import pytest
 import torch
 from conformance.comparison import RANDOM, CpuReference, gradients, moved
 from conformance.databases import op_db
+from conformance.ties import ties_as_cuda
 
 from benchmarks import _sweep_cases
 
@@ -18,9 +19,10 @@ OVERFLOWING = {"nanmean", "masked.mean"}
 CUDA_DTYPES = {op.name: op.supported_dtypes("cuda") for op in op_db}
 
 
-def evaluate(function, arguments, device, widen=False):
+def evaluate(name, arguments, device, widen=False):
     leaves = moved(arguments, device, widen=widen)
-    result = function(*leaves)
+    with ties_as_cuda(name, device):
+        result = CASES[name][0](*leaves)
     try:
         return result, gradients(result, leaves)
     except RuntimeError as error:
@@ -41,11 +43,10 @@ def evaluate(function, arguments, device, widen=False):
     ids=str,
 )
 def test_a_large_case_matches_the_cpu(device, name, dtype):
-    function, *given = CASES[name]
-    arguments = _sweep_cases.make_arguments(given, "cpu", dtype)
-    actual = evaluate(function, arguments, device)
+    arguments = _sweep_cases.make_arguments(CASES[name][1:], "cpu", dtype)
+    actual = evaluate(name, arguments, device)
     CpuReference(
-        lambda widen: evaluate(function, arguments, "cpu", widen),
+        lambda widen: evaluate(name, arguments, "cpu", widen),
         dtype,
         values=name.split()[0] not in RANDOM | RANDOM_POOLS | STEPWISE
         and not (name in OVERFLOWING and dtype == torch.float16),

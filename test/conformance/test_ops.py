@@ -15,6 +15,7 @@ from conformance.comparison import (
 from conformance.databases import DTYPES, onlyCPU, op_db, samples_of
 from conformance.expected_failures import case
 from conformance.references import NARROW_REFERENCES, REFERENCES
+from conformance.ties import ties_as_cuda
 from torch.utils._pytree import tree_map_only
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -55,7 +56,8 @@ def evaluate(device, op, sample, *, widen=False):
     elif op.name in NARROW_REFERENCES and device == "cpu" and not widen:
         result = NARROW_REFERENCES[op.name](*args, **kwargs)
     else:
-        result = op(*args, **kwargs)
+        with ties_as_cuda(op.name, device):
+            result = op(*args, **kwargs)
     if device == "cpu" and op.name.endswith(("native_batch_norm", "legit")) and not args[-3]:
         # In evaluation the CPU saves no statistics, and CUDA saves the running ones.
         result = result[0], args[3].detach(), (args[4].detach() + args[-1]).rsqrt()
