@@ -1,10 +1,12 @@
 #include "ops/copy.h"
 
+#include "bridge/aliases.h"
 #include "compat/release.h"
 #include "kernels/elementwise/cast.h"
 #include "kernels/elementwise/scaling.h"
 #include "kernels/elementwise/transpose.h"
 #include "kernels/tasks.h"
+#include "ops/conversions.h"
 #include "ops/prelude.h"
 
 namespace torch_ampdev::ops {
@@ -81,6 +83,8 @@ void reorder_16_bits(const Tensor& target, const Tensor& source) {
                      transpose_band);
 }
 
+void copy_as_host(const Tensor& target, const Tensor& source);
+
 // Reorders on the 16-bit side and converts through fp32, as ATen does for each value.
 void copy_in_steps(const Tensor& target, const Tensor& source) {
   const at::ScalarType from = source.scalar_type(), to = target.scalar_type();
@@ -94,13 +98,11 @@ void copy_in_steps(const Tensor& target, const Tensor& source) {
     return !is_16_bit_float(from) && source.is_non_overlapping_and_dense() ? like(source, to)
                                                                            : like(target, from);
   }();
-  copy_into(between, source);
-  copy_into(target, between);
+  copy_as_host(between, source);
+  copy_as_host(target, between);
 }
 
-}  // namespace
-
-void copy_into(const Tensor& target, const Tensor& source) {
+void copy_as_host(const Tensor& target, const Tensor& source) {
   if (!bridge::are_speed_kernels_on()) return void(target.copy_(source));
   if (!is_plain_cast(target, source)) {
     is_slow_in_aten(target, source) ? copy_in_steps(target, source) : void(target.copy_(source));
@@ -114,6 +116,26 @@ void copy_into(const Tensor& target, const Tensor& source) {
   } else {
     kernels::cast(source.const_data_ptr(), from, target.mutable_data_ptr(), to, target.numel());
   }
+}
+
+// The host converts what it sends or receives, unless it is not to wait.
+Tensor copy_on_either_side(const Tensor& target, const Tensor& source, bool non_blocking) {
+  if (target.dtype() == source.dtype() || non_blocking ||
+      !(bridge::was_on_cpu(target) || bridge::was_on_cpu(source))) {
+    copy_into(target, source);
+  } else if (source.dtype() == at::kFloat && target.dtype() == at::kBFloat16) {
+    target.copy_(source);  // ATen's vector code sets the sign of a NaN, and ours clears it.
+  } else {
+    copy_as_host(target, source);
+  }
+  return target;
+}
+
+}  // namespace
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  if (is_cast_to_integer(target, source)) return cast_to_integer(target, source);
+  copy_as_host(target, needs_positive_nans(target, source) ? with_positive_nans(source) : source);
 }
 
 Tensor cast_to(const Tensor& source, at::ScalarType type) {
@@ -132,11 +154,6 @@ Tensor contiguous(const Tensor& source, at::MemoryFormat format) {
 
 // Bridging copy_ itself, rather than the _copy_from that it would call, keeps lazy conjugates out
 // of an endless loop and serves moves, casts and copies alike.
-AMPDEV_HOST_KERNELS(table) {
-  table.add(structure, {"copy_"}, [](const Tensor& self, const Tensor& source) {
-    copy_into(self, source);
-    return self;
-  });
-}
+AMPDEV_HOST_KERNELS(table) { table.add(structure, {"copy_"}, copy_on_either_side); }
 
 }  // namespace torch_ampdev::ops

@@ -31,7 +31,13 @@ def test_every_fp8_value_widens_exactly(device, isa, source):
 @pytest.mark.parametrize("target", FP8, ids=str)
 @pytest.mark.parametrize("source", WIDE[1:], ids=str)
 def test_every_16_bit_value_narrows_as_on_the_cpu(device, isa, source, target):
-    assert_has_the_cpus_bits(every_value(source), target, device)
+    values = every_value(source)
+    if source == torch.float16:  # A GPU drops the sign of its NaNs.
+        nans = values[values.isnan()].to(device)
+        for layout in (nans, nans[::3]):
+            assert (layout.to(target).view(torch.uint8) == 0x7F).all()
+        values = values[~values.isnan()]
+    assert_has_the_cpus_bits(values, target, device)
 
 
 @pytest.mark.parametrize("target", FP8, ids=str)
