@@ -12,6 +12,9 @@ constexpr bool is_torch_at_least(int major, int minor) {
 
 inline constexpr bool kHas16BitAngle = is_torch_at_least(2, 14);
 
+// Earlier, CUDA's relu and clamp take -0 to lie below 0.
+inline constexpr bool kClampKeepsSignOfZero = is_torch_at_least(2, 14);
+
 // CUDA takes an FFT of bf16, which we run as fp32. Earlier releases refuse it.
 inline constexpr bool kWidensBf16Fft = is_torch_at_least(2, 14);
 

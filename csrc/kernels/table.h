@@ -5,10 +5,10 @@
 #include "kernels/attention/attention_block.h"
 #include "kernels/convolution/box.h"
 #include "kernels/convolution/indirect_gemm.h"
+#include "kernels/elementwise/formula.h"
 #include "kernels/elementwise/gelu.h"
 #include "kernels/elementwise/lstm_cell.h"
 #include "kernels/elementwise/row_norm.h"
-#include "kernels/elementwise/scaled_sum.h"
 #include "kernels/elementwise/scaled_values.h"
 #include "kernels/elementwise/stepwise_sums.h"
 #include "kernels/elementwise/transpose.h"
@@ -42,7 +42,8 @@ struct KernelTable {
   void (*cast)(const void* source, Format source_format, void* target, Format target_format,
                int64_t count);
   void (*transpose_16_bits)(const Transposition& problem);
-  void (*scaled_sum)(const ScaledSum& row);
+  void (*evaluate)(const FormulaRow& row);
+  void (*log_softmax)(const void* x, void* out, Format format, int64_t width);
   // These two take the FP8 formats as well.
   void (*scaled_cast)(const void* source, Format source_format, void* target, Format target_format,
                       int64_t count, float factor);

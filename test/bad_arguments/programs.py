@@ -57,8 +57,9 @@ REDUCTIONS = ("none", "mean")
 UNARY = """abs acos acosh angle asin asinh atan atanh cos cosh exp log logit rsqrt sigmoid sin sinh
     sqrt tan tanh trace gelu elu leaky_relu hardshrink hardsigmoid hardswish hardtanh softplus
     softshrink silu mish relu log_sigmoid glu zero clone diagonal poisson _standard_gamma
-    _sample_dirichlet bernoulli histc"""
-BINARY = "add sub rsub mul div floor_divide igamma igammac binomial normal"
+    _sample_dirichlet bernoulli histc lgamma special_entr special_i1e prod"""
+BINARY = """add sub rsub mul div floor_divide igamma igammac binomial normal fmod remainder xlogy
+    special_xlog1py clamp clamp_min clamp_max"""
 FILLS = "uniform_ normal_ log_normal_ exponential_ cauchy_ random_ bernoulli_"
 
 POINTWISE = [
@@ -66,6 +67,14 @@ POINTWISE = [
     *each(lambda t, name: getattr(aten, name)(t.fixed(5, 18), t.fixed(18)), BINARY.split()),
     lambda t: torch.div(t(5, 18), t(18), rounding_mode="floor"),
     *each(lambda t, op: op(t(5, 18), 1), (torch.cumsum, torch.cumprod, torch.cummax, torch.median)),
+    lambda t: (
+        aten._logcumsumexp(t.fixed(5, 18), 1),
+        t(5, 18).prod(1),
+        F.threshold(t(5, 18), 0.3, 2),
+    ),
+    *each(lambda t, op: op(t(5, 18), t(18), t(5, 1), value=2), (torch.addcmul, torch.addcdiv)),
+    *each(lambda t, op: op(t(5, 18), 0.3), (torch.clamp, torch.clamp_min, torch.clamp_max)),
+    lambda t: torch.remainder(3, t.fixed(5, 18)),
     lambda t: t(5, 18) ** 2,
     lambda t: t(5, 18).add(t(18), alpha=2),
     lambda t: F.prelu(t(2, 3, 18), t(3)),

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 
 pytestmark = [
-    pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str),
+    pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str),
     pytest.mark.parametrize("form", ["none", "tanh"]),
 ]
 
@@ -14,7 +14,8 @@ def value_and_gradient(x, upstream, form):
 
 
 def test_every_value_is_rounded_once(device, isa, dtype, form):
-    x = torch.arange(-(2**15), 2**15).short().view(dtype)
+    x = torch.arange(-(2**15), 2**15).short()
+    x = x.view(dtype) if dtype.itemsize == 2 else x / 4096
     x = x[x.abs() < 1e12]  # The tanh form's cube must fit in fp32.
     upstream = torch.rand(x.shape).to(dtype)
     actual = value_and_gradient(x.to(device), upstream.to(device), form)

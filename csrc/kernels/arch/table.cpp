@@ -17,7 +17,8 @@ std::remove_pointer_t<decltype(KernelTable::widen_box)> widen_box;
 std::remove_pointer_t<decltype(KernelTable::narrow_box)> narrow_box;
 std::remove_pointer_t<decltype(KernelTable::cast)> cast;
 std::remove_pointer_t<decltype(KernelTable::transpose_16_bits)> transpose_16_bits;
-std::remove_pointer_t<decltype(KernelTable::scaled_sum)> scaled_sum;
+std::remove_pointer_t<decltype(KernelTable::evaluate)> evaluate;
+std::remove_pointer_t<decltype(KernelTable::log_softmax)> log_softmax;
 std::remove_pointer_t<decltype(KernelTable::scaled_cast)> scaled_cast;
 std::remove_pointer_t<decltype(KernelTable::measure)> measure;
 std::remove_pointer_t<decltype(KernelTable::adam_update)> adam_update;
@@ -54,7 +55,8 @@ constinit const KernelTable kernel_table = {
     .narrow_box = narrow_box,
     .cast = cast,
     .transpose_16_bits = transpose_16_bits,
-    .scaled_sum = scaled_sum,
+    .evaluate = evaluate,
+    .log_softmax = log_softmax,
     .scaled_cast = scaled_cast,
     .measure = measure,
     .adam_update = adam_update,

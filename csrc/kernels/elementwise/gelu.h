@@ -8,7 +8,7 @@ namespace torch_ampdev::kernels {
 
 // out = gelu(x), or with an upstream gradient, out = upstream * gelu'(x). Strides count elements.
 struct Gelu {
-  Format format;  // fp16 or bf16: the series is too short for fp32.
+  Format format;  // fp32, fp16 or bf16.
   bool uses_tanh;
   int64_t count;
   void* out;

@@ -9,10 +9,12 @@
 
 namespace torch_ampdev::kernels {
 
-// Turns a contiguous [length][width] array into its running sums or products down the length.
+enum class ScanStep { add, multiply, log_add_exp };
+
+// Turns a contiguous [length][width] array into its running totals down the length.
 struct Scan {
   Format format;
-  bool multiplies;
+  ScanStep step;
   void* data;
   int64_t length;
   int64_t width;

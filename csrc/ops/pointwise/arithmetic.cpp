@@ -3,9 +3,8 @@
 #include <ATen/ScalarOps.h>
 
 #include "bridge/aliases.h"
-#include "kernels/elementwise/scaled_sum.h"
 #include "ops/checks.h"
-#include "ops/operands.h"
+#include "ops/pointwise/formulas.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -27,25 +26,7 @@ Results add_in_float(const Call& call, const Tensor& a, const Tensor& b, const I
   const bool is_refused = alpha.isComplex() || alpha.isBoolean() ||
                           (kSign < 0 && (a.dtype() == at::kBool || b.dtype() == at::kBool));
   if (is_refused || (!was_on_cpu(a) && !was_on_cpu(b) && alpha.equal(1))) return kLeaveToAten;
-
-  const auto scalar_of = [](const Tensor& term) {
-    return was_on_cpu(term) ? std::optional<float>(term.item().toDouble()) : std::nullopt;
-  };
-  const std::optional<float> scalars[] = {scalar_of(a), scalar_of(b)};
-  const Tensor out = call.destination();
-  auto iterator = at::TensorIterator::borrowing_binary_op(out, a, b);
-  const auto add_row = [&](const auto& start, const int64_t* bytes, int64_t count) {
-    constexpr int64_t kSize = sizeof(at::Half);
-    const auto term = [&](int index) {
-      return scalars[index] ? kernels::Term{.scalar = *scalars[index]}
-                            : kernels::Term{start(index + 1), bytes[index + 1] / kSize};
-    };
-    kernels::scaled_sum({*format_of(iterator.common_dtype()), count, term(0), term(1),
-                         kSign * alpha.toFloat(), start(0), bytes[0] / kSize});
-  };
-  iterator.for_each(by_rows(iterator, add_row));
-  iterator.cast_outputs();
-  return Stack{out.defined() ? out : iterator.output()};
+  return evaluate_formula(call, kernels::Formula::add, {a, b}, kSign * alpha.toFloat());
 }
 
 Results subtract_reversed(const Call& call, const Tensor& self, const Tensor& other,
@@ -88,14 +69,40 @@ Results divide_by_scalar(const Call& call, const Tensor& self, const Tensor& div
   return Stack{out.defined() ? at::mul_out(out, self, reciprocal) : at::mul(self, reciprocal)};
 }
 
-// CUDA squares and cubes by multiplying, and rounds each product.
+// For the exponents 2, 3 and -2, CUDA multiplies, and rounds each product.
 Results power_by_products(const Call& call, const Tensor& base, const Scalar& exponent) {
   Tensor out = call.destination();
   if (!is_16_bit_float(base.scalar_type()) || out.dtype() != base.dtype() || exponent.isComplex() ||
-      !(exponent.equal(2) || exponent.equal(3))) {
+      !(exponent.equal(2) || exponent.equal(3) || exponent.equal(-2))) {
     return kLeaveToAten;
   }
+  if (exponent.equal(-2)) return Stack{at::reciprocal_out(out, base * base)};
   return Stack{at::mul_out(out, exponent.equal(2) ? base : base * base, base)};
+}
+
+// CUDA scales the product or the quotient, where the CPU scales `b` first, which can overflow.
+template <kernels::Formula kFormula>
+Results add_scaled_pair(const Call& call, const Tensor& a, const Tensor& b, const Tensor& c,
+                        const Scalar& value) {
+  const bool divides_integers = kFormula == kernels::Formula::addcdiv &&
+                                is_integer(b.scalar_type()) && is_integer(c.scalar_type());
+  if (divides_integers || value.isComplex() || !is_computed_in_float(promoted_type({a, b, c}))) {
+    return kLeaveToAten;
+  }
+  return evaluate_formula(call, kFormula, {a, b, c}, value.toFloat());
+}
+
+// ATen's vector code gives NaN where the quotient overflows.
+template <bool kHasDivisorsSign>
+Results exact_remainder(const Call& call, const IValue& dividend, const IValue& divisor) {
+  const auto tensor_of = [](const IValue& value) {
+    return value.isTensor() ? value.toTensor()
+                            : at::native::wrapped_scalar_tensor(value.toScalar());
+  };
+  return map_values<2>(call, {tensor_of(dividend), tensor_of(divisor)}, [](auto a, auto b) {
+    const auto rest = std::fmod(a, b);
+    return kHasDivisorsSign && rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
+  });
 }
 
 void refuse_narrow_igamma(const Tensor& a, const Tensor& b) {
@@ -112,6 +119,12 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"div.*"}, divide_by_scalar);
   table.add(cuda_rule, {"floor_divide.*"}, divide_and_floor);
   table.add(cuda_rule, {"pow.Tensor_Scalar_out"}, power_by_products);
+  table.add(cuda_rule, {"addcmul.*"}, add_scaled_pair<kernels::Formula::addcmul>);
+  table.add(cuda_rule, {"addcdiv.*"}, add_scaled_pair<kernels::Formula::addcdiv>);
+  table.add(cuda_rule, {"fmod.*"}, exact_remainder<false>);
+  table.add(cuda_rule, {"remainder.*"}, exact_remainder<true>);
+  table.add(cuda_rule, {"xlogy.*", "special_xlog1py.*"},
+            widen_to_float);  // The CPU rounds the log.
   table.check(cuda_rule, {"igamma.*", "igammac.*"}, refuse_narrow_igamma);
   table.check(cuda_rule, {"_add_relu.*"}, refuse_cpu_only_op);
 }

@@ -1,8 +1,9 @@
-// ATen's 16-bit GELU takes as long as the rest of a transformer's elementwise ops together.
+// ATen's GELU overflows for a large input, where CUDA's gives the input. In 16 bits it also takes
+// as long as the rest of a transformer's elementwise ops together.
 #include "kernels/elementwise/gelu.h"
 
 #include "ops/operands.h"
-#include "ops/prelude.h"
+#include "ops/pointwise/formulas.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -14,7 +15,7 @@ Results apply_gelu(const Call& call, const Tensor& upstream, const Tensor& x,
   const auto fits = [&](const Tensor& other) {
     return !other.defined() || other.dtype() == x.dtype();
   };
-  if (!is_16_bit_float(x.scalar_type()) || !fits(upstream) || !fits(out) ||
+  if (!is_computed_in_float(x.scalar_type()) || !fits(upstream) || !fits(out) ||
       (form != "none" && form != "tanh")) {
     return kLeaveToAten;
   }
@@ -23,15 +24,15 @@ Results apply_gelu(const Call& call, const Tensor& upstream, const Tensor& x,
   if (upstream.defined()) config.add_const_input(upstream);
   config.add_const_input(x);
   at::TensorIterator iterator = config.build();
+  const int64_t size = x.element_size();
   const int last = iterator.ninputs();
   const auto apply_to_row = [&](const auto& start, const int64_t* bytes, int64_t count) {
-    constexpr int64_t kSize = sizeof(at::Half);
     kernels::Gelu row{
-        *format_of(x.scalar_type()), form == "tanh", count, start(0), bytes[0] / kSize, start(last),
-        bytes[last] / kSize};
+        *format_of(x.scalar_type()), form == "tanh", count, start(0), bytes[0] / size, start(last),
+        bytes[last] / size};
     if (upstream.defined()) {
       row.upstream = start(1);
-      row.upstream_stride = bytes[1] / kSize;
+      row.upstream_stride = bytes[1] / size;
     }
     kernels::gelu(row);
   };
@@ -42,8 +43,7 @@ Results apply_gelu(const Call& call, const Tensor& upstream, const Tensor& x,
 // ATen hands oneDNN a contiguous input without broadcasting it.
 Results gelu_gradient(const Call& call, const Tensor& upstream, const Tensor& x,
                       std::string_view form) {
-  if (upstream.sizes() == x.sizes() || is_16_bit_float(x.scalar_type()))
-    return apply_gelu(call, upstream, x, form);
+  if (Results results = apply_gelu(call, upstream, x, form)) return results;
   const std::vector<Tensor> both = at::broadcast_tensors({upstream, x});
   return call.run_cpu_kernel(call.with({{"grad_output", both[0]}, {"self", both[1]}}));
 }
@@ -55,8 +55,8 @@ Results gelu_forward(const Call& call, const Tensor& x, std::string_view form) {
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
-  table.add(speed, {"gelu.*"}, gelu_forward);
-  table.add(speed, {"gelu_backward.*"}, gelu_gradient);
+  table.add(cuda_rule, {"gelu.*"}, gelu_forward);
+  table.add(cuda_rule, {"gelu_backward.*"}, gelu_gradient);
   table.keep_small_calls_on_one_thread({"gelu.*", "gelu_backward.*"});
 }
 

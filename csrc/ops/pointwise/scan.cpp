@@ -1,4 +1,4 @@
-// CUDA's cumsum and cumprod hold 16-bit partial results in 16 bits, so their order decides the
+// CUDA's scans hold 16-bit partial results in 16 bits, so their order decides the
 // error. The orders here are those of ScanUtils.cuh.
 #include "ops/pointwise/scan.h"
 
@@ -20,7 +20,7 @@ int64_t scan_chunk(int64_t rows, int64_t length) {
   return int64_t{2} << std::clamp((9 + log2_ceil(length) - log2_ceil(rows)) / 2, 4u, 9u);
 }
 
-void scan_in_place(const Tensor& values, int64_t dim, bool multiplies) {
+void scan_in_place(const Tensor& values, int64_t dim, kernels::ScanStep step) {
   const int64_t length = values.size(dim);
   const int64_t inner = c10::multiply_integers(values.sizes().slice(dim + 1));
   const int64_t outer = values.numel() / (length * inner);
@@ -34,20 +34,21 @@ void scan_in_place(const Tensor& values, int64_t dim, bool multiplies) {
   at::parallel_for(0, outer, grain, [&](int64_t begin, int64_t end) {
     for (; begin < end; ++begin) {
       void* const slab = kernels::element_at(data, begin * length * inner, format);
-      kernels::scan({format, multiplies, slab, length, inner, chunk});
+      kernels::scan({format, step, slab, length, inner, chunk});
     }
   });
 }
 
-template <bool kMultiplies>
+template <kernels::ScanStep kStep>
 std::optional<Tensor> scan_stepwise(const Call& call, const Tensor& self, int64_t dim,
                                     std::optional<at::ScalarType> wanted) {
-  const at::ScalarType type = call.destination().scalar_type();
+  const Tensor out = call.destination();
+  const at::ScalarType type = (out.defined() ? out : self).scalar_type();
   if (!is_16_bit_float(type) || wanted.value_or(type) != type || self.numel() <= 1)
     return kLeaveToAten;
   const Tensor values = at::empty(self.sizes(), type);
   copy_into(values, self);
-  scan_in_place(values, at::maybe_wrap_dim(dim, self.dim()), kMultiplies);
+  scan_in_place(values, at::maybe_wrap_dim(dim, self.dim()), kStep);
   return values;
 }
 
@@ -56,13 +57,15 @@ std::optional<Tensor> scan_stepwise(const Call& call, const Tensor& self, int64_
 Tensor cumsum_as_cuda(const Tensor& values, int64_t dim) {
   if (values.dtype() == at::kDouble) return values.cumsum(dim);
   const Tensor sums = values.clone(at::MemoryFormat::Contiguous);
-  scan_in_place(sums, dim, /*multiplies=*/false);
+  scan_in_place(sums, dim, kernels::ScanStep::add);
   return sums;
 }
 
 AMPDEV_HOST_KERNELS(table) {
-  table.add(cuda_rule, {"cumsum.out"}, scan_stepwise<false>);
-  table.add(cuda_rule, {"cumprod.out"}, scan_stepwise<true>);
+  using enum kernels::ScanStep;
+  table.add(cuda_rule, {"cumsum.out"}, scan_stepwise<add>);
+  table.add(cuda_rule, {"cumprod.out"}, scan_stepwise<multiply>);
+  table.add(cuda_rule, {"_logcumsumexp.*"}, scan_stepwise<log_add_exp>);
 }
 
 }  // namespace torch_ampdev::ops

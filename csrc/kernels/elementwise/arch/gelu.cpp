@@ -16,13 +16,24 @@ struct Gate {
   Floats slope;
 };
 
+// Minimax fits of the normal distribution's tail divided by t * exp(-x * x / 2). The relative error
+// is 7e-8 for fp32, and 1.4e-6 for the 16-bit formats.
+template <typename T>
+[[gnu::always_inline]] inline Floats tail_series(Floats t) {
+  if constexpr (std::is_same_v<T, float>) {
+    return polynomial(t, 0.139621407F, 0.139861852F, 0.11983303F, 0.105507284F, -0.0231079459F,
+                      0.159171149F, -0.255711347F, 0.143970162F, -0.0291455854F);
+  } else {
+    return polynomial(t, 0.139779793F, 0.136905182F, 0.142544126F, 0.011635277F, 0.20592102F,
+                      -0.179929215F, 0.0431431532F);
+  }
+}
+
+template <typename T>
 [[gnu::always_inline]] inline Gate normal_gate(Floats x) {
   const Floats gaussian = exponential(x * x * -0.5F);
-  // A minimax fit of the normal distribution's tail divided by exp(-x * x / 2), with a relative
-  // error of 1.4e-6.
   const Floats t = 1 / multiply_add(magnitude(x), broadcast(0.35F), broadcast(1));
-  const Floats ratio = t * polynomial(t, 0.139779793F, 0.136905182F, 0.142544126F, 0.011635277F,
-                                      0.20592102F, -0.179929215F, 0.0431431532F);
+  const Floats ratio = t * tail_series<T>(t);
   const Floats half_erf = times_sign_of(0.5F - gaussian * ratio, x);
   return {0.5F + half_erf, gaussian * (inv_sqrtpi_v<float> / sqrt2_v<float>)};
 }
@@ -33,8 +44,8 @@ struct Gate {
   const Floats square = x * x;
   const Floats decay = exponential(magnitude(x) * polynomial(square, -2 * kLinear, -2 * kCubic));
   const Floats half_tanh = times_sign_of(0.5F - decay / (1 + decay), x);
-  return {0.5F + half_tanh,
-          (0.25F - half_tanh * half_tanh) * polynomial(square, 2 * kLinear, 6 * kCubic)};
+  return {0.5F + half_tanh, multiply_add(-half_tanh, half_tanh, broadcast(0.25F)) *
+                                polynomial(square, 2 * kLinear, 6 * kCubic)};
 }
 
 template <typename T, auto GateOf, bool IsBackward>
@@ -67,23 +78,18 @@ template <typename T, auto GateOf, bool IsBackward>
   }
 }
 
-template <auto GateOf, bool IsBackward>
-void apply_in_format(const Gelu& problem) {
-  with_16_bit_type(problem.format,
-                   [&]<typename T>() { apply_gelu<T, GateOf, IsBackward>(problem); });
-}
-
-template <auto GateOf>
+template <typename T, auto GateOf>
 void apply_gate(const Gelu& problem) {
-  if (problem.upstream != nullptr) return apply_in_format<GateOf, true>(problem);
-  apply_in_format<GateOf, false>(problem);
+  if (problem.upstream != nullptr) return apply_gelu<T, GateOf, true>(problem);
+  apply_gelu<T, GateOf, false>(problem);
 }
 
 }  // namespace
 
 void gelu(const Gelu& problem) {
-  if (problem.uses_tanh) return apply_gate<tanh_gate>(problem);
-  apply_gate<normal_gate>(problem);
+  with_element_type(problem.format, [&]<typename T>() {
+    problem.uses_tanh ? apply_gate<T, tanh_gate>(problem) : apply_gate<T, normal_gate<T>>(problem);
+  });
 }
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

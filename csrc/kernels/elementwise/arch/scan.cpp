@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/elementwise/arch/rounding.h"
 #include "kernels/table.h"
@@ -6,13 +7,25 @@
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
 
-template <bool Multiplies, typename Value>
+[[gnu::noinline]] float log_add_exp(float a, float b) {
+  if (a == b && std::isinf(a)) return a;
+  return (a > b ? a : b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+template <ScanStep Step, typename Value>
 Value combine(Value a, Value b) {
-  return Multiplies ? a * b : a + b;
+  if constexpr (Step != ScanStep::log_add_exp) {
+    return Step == ScanStep::multiply ? a * b : a + b;
+  } else if constexpr (std::is_same_v<Value, float>) {
+    return log_add_exp(a, b);
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) a[lane] = log_add_exp(a[lane], b[lane]);
+    return a;
+  }
 }
 
 // The levels of the tree that stay within a vector.
-template <typename T, bool Multiplies, int Span = 1>
+template <typename T, ScanStep Step, int Span = 1>
 Floats scan_lanes(Floats values) {
   if constexpr (Span == kLanes) {
     return values;
@@ -20,8 +33,8 @@ Floats scan_lanes(Floats values) {
     constexpr auto end_of_lower = [](int lane) { return lane / (2 * Span) * 2 * Span + Span - 1; };
     constexpr auto upper_from_second = [](int lane) { return lane & Span ? kLanes + lane : lane; };
     const Floats totals = shuffle<end_of_lower>(values, values);
-    return scan_lanes<T, Multiplies, 2 * Span>(
-        shuffle<upper_from_second>(values, rounded<T>(combine<Multiplies>(values, totals))));
+    return scan_lanes<T, Step, 2 * Span>(
+        shuffle<upper_from_second>(values, rounded<T>(combine<Step>(values, totals))));
   }
 }
 
@@ -34,55 +47,56 @@ template <typename T, typename Change>
   });
 }
 
-template <typename T, bool Multiplies>
+template <typename T, ScanStep Step>
 [[gnu::flatten]] void sklansky_scan(T* row, int64_t length, int64_t chunk) {
   for (int64_t start = 0; start < length; start += chunk) {
     T* const values = row + start;
     const int64_t count = std::min(chunk, length - start);
     transform_in_place(values, count, [&](Floats loaded, int64_t i, int64_t) {
       if (i == 0 && start > 0) {
-        loaded[0] = widen_one(narrow_one<T>(combine<Multiplies>(loaded[0], widen_one(values[-1]))));
+        loaded[0] = widen_one(narrow_one<T>(combine<Step>(loaded[0], widen_one(values[-1]))));
       }
-      return scan_lanes<T, Multiplies>(loaded);
+      return scan_lanes<T, Step>(loaded);
     });
     for (int64_t span = kLanes; span < count; span *= 2) {
       for (int64_t upper = span; upper < count; upper += 2 * span) {
         const Floats total = broadcast(widen_one(values[upper - 1]));
-        transform_in_place(
-            values + upper, std::min(span, count - upper),
-            [&](Floats loaded, auto...) { return combine<Multiplies>(loaded, total); });
+        transform_in_place(values + upper, std::min(span, count - upper),
+                           [&](Floats loaded, auto...) { return combine<Step>(loaded, total); });
       }
     }
   }
 }
 
-template <typename T, bool Multiplies>
+template <typename T, ScanStep Step>
 [[gnu::flatten]] void sequential_scan(T* values, int64_t length, int64_t width) {
   if (width < kLanes) {
     for (T* value = values + width; value < values + length * width; ++value) {
-      *value = narrow_one<T>(combine<Multiplies>(widen_one(value[-width]), widen_one(*value)));
+      *value = narrow_one<T>(combine<Step>(widen_one(value[-width]), widen_one(*value)));
     }
     return;
   }
   for (T* row = values + width; row < values + length * width; row += width) {
     transform_in_place(row, width, [&](Floats loaded, int64_t i, int64_t available) {
-      return combine<Multiplies>(load_up_to(row - width + i, available), loaded);
+      return combine<Step>(load_up_to(row - width + i, available), loaded);
     });
   }
 }
 
-template <typename T, bool Multiplies>
+template <typename T, ScanStep Step>
 void scan_values(const Scan& problem) {
   T* const values = static_cast<T*>(problem.data);
-  problem.chunk == 0 ? sequential_scan<T, Multiplies>(values, problem.length, problem.width)
-                     : sklansky_scan<T, Multiplies>(values, problem.length, problem.chunk);
+  problem.chunk == 0 ? sequential_scan<T, Step>(values, problem.length, problem.width)
+                     : sklansky_scan<T, Step>(values, problem.length, problem.chunk);
 }
 
 }  // namespace
 
 void scan(const Scan& problem) {
   with_element_type(problem.format, [&]<typename T>() {
-    problem.multiplies ? scan_values<T, true>(problem) : scan_values<T, false>(problem);
+    if (problem.step == ScanStep::add) return scan_values<T, ScanStep::add>(problem);
+    if (problem.step == ScanStep::multiply) return scan_values<T, ScanStep::multiply>(problem);
+    scan_values<T, ScanStep::log_add_exp>(problem);
   });
 }
 

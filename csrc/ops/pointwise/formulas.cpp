@@ -1,0 +1,56 @@
+#include "ops/pointwise/formulas.h"
+
+#include <ATen/native/TypeProperties.h>
+
+#include "bridge/aliases.h"
+
+namespace torch_ampdev::ops {
+
+at::ScalarType promoted_type(at::TensorList inputs) {
+  const at::ScalarType first = inputs.front().scalar_type();
+  const auto is_alike = [&](const Tensor& input) { return input.scalar_type() == first; };
+  return std::ranges::all_of(inputs, is_alike) ? first : at::native::result_type(inputs);
+}
+
+at::TensorIterator promoting_iterator(const Tensor& out, at::TensorList inputs) {
+  at::TensorIteratorConfig config;
+  config.promote_inputs_to_common_dtype(true)
+      .cast_common_dtype_to_outputs(true)
+      .enforce_safe_casting_to_output(true)
+      .add_output(out);
+  for (const Tensor& input : inputs) config.add_const_input(input);
+  return config.build();
+}
+
+Stack evaluate_formula(const Call& call, kernels::Formula formula, at::TensorList inputs,
+                       float alpha, c10::ArrayRef<float> constants) {
+  const Tensor out = call.destination();
+  at::TensorIterator iterator = promoting_iterator(out, inputs);
+  kernels::FormulaRow common{formula, *format_of(iterator.common_dtype()), alpha};
+  c10::SmallVector<int, 3> in_memory;
+  for (int index = 0; index < std::ssize(inputs); ++index) {
+    if (inputs[index].dim() == 0 && bridge::was_on_cpu(inputs[index])) {
+      common.terms[index].scalar = inputs[index].item().toDouble();
+    } else {
+      in_memory.push_back(index);
+    }
+  }
+  for (size_t index = 0; index < constants.size(); ++index) {
+    common.terms[inputs.size() + index].scalar = constants[index];
+  }
+  const int shift = std::countr_zero(c10::elementSize(iterator.common_dtype()));
+  const auto evaluate_row = [&](const auto& start, const int64_t* bytes, int64_t count) {
+    kernels::FormulaRow row = common;
+    for (const int index : in_memory)
+      row.terms[index] = {start(index + 1), bytes[index + 1] >> shift};
+    row.count = count;
+    row.out = start(0);
+    row.out_stride = bytes[0] >> shift;
+    kernels::evaluate(row);
+  };
+  iterator.for_each(by_rows(iterator, evaluate_row));
+  iterator.cast_outputs();
+  return Stack{out.defined() ? out : iterator.output()};
+}
+
+}  // namespace torch_ampdev::ops
