@@ -209,6 +209,10 @@ INDEXING = [
     lambda t: (t(5, 18)[1], t(5, 18)[:, 1:9:2], t(5, 18).unfold(1, 4, 3)),
     lambda t: (t(5, 18).mode(), t(5, 18).nanmedian(1)),
     lambda t: (t(5, 18).sort(), t(2, 40).sort(), t(5, 18).topk(3), t(5, 18).kthvalue(3)),
+    lambda t: (t(5, 18).median(), t(5, 18).nanmedian(), t(5, 18).nansum(1)),
+    lambda t: (t.fixed(5, 18).unique(dim=1), t.fixed(5, 18).nonzero_static(size=7)),
+    lambda t: (t.fixed(5, 7).unique_consecutive(), aten.unique_dim_consecutive(t.fixed(5, 7), 1)),
+    *each(lambda t, op: op(5, 7, device=t.device), (torch.tril_indices, torch.triu_indices)),
     lambda t: (torch.isin(t.below(9, 5, 18), t.below(9, 3)), t.below(9, 18).bincount(t.fixed(18))),
     *each(
         lambda t, how: torch.segment_reduce(t(9, 5), how, lengths=t.of(2, 4, 3)),
@@ -249,6 +253,8 @@ IMAGES = [
         (F.avg_pool2d, F.max_pool2d, F.adaptive_avg_pool2d, F.adaptive_max_pool2d),
     ),
     lambda t: F.max_pool2d(t(2, 18, 6, 5), 2),
+    lambda t: F.max_unpool2d(*F.max_pool2d(images(t, 2), 2, return_indices=True), 2),
+    lambda t: F.pixel_shuffle(F.pixel_unshuffle(t(2, 3, 6, 4), 2), 2),
     lambda t: F.fractional_max_pool2d(images(t, 2), 2, 3),
     lambda t: F.fractional_max_pool3d(images(t, 3), 2, 3),
     *each(
@@ -345,6 +351,11 @@ PRODUCTS = [
     lambda t: torch.baddbmm(t.fixed(2, 5, 7), t.fixed(2, 5, 18), t.fixed(2, 18, 7), torch.float32),
     lambda t: (torch.linalg.matrix_exp(t(2, 5, 5)), aten.matrix_exp_backward(t(5, 5), t(5, 5))),
     lambda t: torch.linalg.lstsq(t.fixed(7, 5), t.fixed(7, 3)),
+    lambda t: (torch.linalg.svd(t.fixed(2, 7, 5)), torch.linalg.eig(t.fixed(2, 5, 5))),
+    *each(
+        lambda t, op: op(t.fixed(2, 7, 5), pivot=False),
+        (torch.linalg.lu, torch.linalg.lu_factor_ex),
+    ),
     lambda t: torch._scaled_mm(
         t.fp8(5, 32), t.fp8(16, 32).T, t.wide(), t.wide(), t.fixed(16), None, t.dtype
     ),

@@ -14,6 +14,9 @@ EXPECTED_FAILURES = {
         "autocast:linalg.pinv-fp32",
         "autocast:linalg.pinv.hermitian-fp32",
     ],
+    "CUDA's kernel calls sum, which is autocast. An H100 gave fp32, and FakeTensor says fp16.": [
+        "autocast:trace-fp16"
+    ],
     "Autocast hands QR an fp16 matrix. CUDA has no such kernel, which FakeTensor ignores.": [
         "autocast:svd_lowrank-fp32",
         "autocast:pca_lowrank-fp32",

@@ -54,7 +54,7 @@ def with_gradient_of(values, carrier):
 
 def inside_image(positions, sizes, padding, margin):
     if padding == "reflection":
-        span = (sizes - 1 + 2 * margin).clamp(min=1e-30)
+        span = (sizes - 1 + 2 * margin).clamp(min=2**-14)
         offsets = positions + margin
         offsets = torch.where(offsets < 0, -offsets, offsets)
         is_flipped = (offsets / span).floor() % 2 == 1
@@ -64,42 +64,59 @@ def inside_image(positions, sizes, padding, margin):
     return torch.where(positions <= 0, 0, torch.where(positions >= sizes - 1, sizes - 1, positions))
 
 
-def interpolate_by_indexing(images, positions, sizes):
-    """Indexing's backward adds in the images' own dtype, as CUDA's atomic adds do."""
-    corners = torch.cartesian_prod(*[torch.arange(2)] * len(sizes))
-    lower = positions.detach().floor()
-    past, places = (positions - lower)[..., None, :], lower[..., None, :] + corners
-    is_inside = ((places >= 0) & (places < sizes)).all(-1)
-    weights = torch.where(corners == 1, past, 1 - past).prod(-1) * is_inside
-    batch = torch.arange(len(images)).view(-1, *[1] * (len(sizes) + 1))
+def cubic_weights(past):
+    """CUDA rounds each step of these polynomials, and of their derivatives."""
+    exact, past = past, past.detach()
+    distances = torch.stack([past + 1, past, 1 - past, 1 - past + 1], -1)
+    is_near = torch.tensor([False, True, True, False])
+    near = (1.25 * distances - 2.25) * distances * distances + 1
+    far = ((-0.75 * distances + 3.75) * distances - 6) * distances + 3
+    near_slopes = (3.75 * distances - 4.5) * distances
+    far_slopes = (-2.25 * distances + 7.5) * distances - 6
+    slopes = torch.where(is_near, near_slopes, far_slopes) * torch.tensor([1, 1, -1, -1])
+    return with_gradient_of(torch.where(is_near, near, far), slopes * exact[..., None].double())
+
+
+def interpolate_by_indexing(images, places, weights):
+    """Indexing's backward adds in the images' own dtype, as CUDA's atomic adds do.
+
+    The last two dimensions of the places and their weights are the axis and the neighbour.
+    """
+    axes, neighbours = places.shape[-2:]
+    taps = (..., torch.arange(axes), torch.cartesian_prod(*[torch.arange(neighbours)] * axes))
+    places = places[taps]
+    is_inside = ((places >= 0) & (places < torch.tensor(images.shape[:1:-1]))).all(-1)
+    weights = weights[taps].double().prod(-1) * is_inside
+    batch = torch.arange(len(images)).view(-1, *[1] * (axes + 1))
     indices = (places * is_inside[..., None]).long().flip(-1).unbind(-1)
     values = images.movedim(1, -1)[(batch, *indices)]
     return (values.double() * weights[..., None]).sum(-2).movedim(-1, 1)
 
 
 def sample_as_cuda(images, grid, mode="bilinear", padding_mode="zeros", align_corners=False):
-    """CUDA's 16-bit backward rounds a position once, where the CPU's rounds it at each step."""
+    """CUDA's 16-bit backward finds a position in fp32, and goes on from there in 16 bits."""
     if isinstance(mode, int):
         mode = ("bilinear", "nearest", "bicubic")[mode]
         padding_mode = ("zeros", "border", "reflection")[padding_mode]
-    if mode == "nearest":
-        return F.grid_sample(images, grid, mode, padding_mode, align_corners)
-    dtype, grid = images.dtype, grid.double()
-    output = F.grid_sample(images.double(), grid, mode, padding_mode, align_corners)
+    dtype = images.dtype
+    output = F.grid_sample(images.double(), grid.double(), mode, padding_mode, align_corners)
 
-    sizes = torch.tensor(images.shape[:1:-1], dtype=torch.float64)
+    sizes = torch.tensor(images.shape[:1:-1], dtype=dtype)
     margin = 0 if align_corners else 0.5
-    scale = (sizes - 1) / 2 + margin
-    positions = (grid + 1) * scale - margin
-    positions = with_gradient_of(positions.to(dtype), positions)
-    if mode == "bilinear":
+    positions = ((grid.double() + 1) * ((sizes - 1) / 2 + margin) - margin).to(dtype)
+    if mode != "bicubic":
         positions = inside_image(positions, sizes, padding_mode, margin)
-        positions = with_gradient_of(positions.to(dtype), positions)
-        moved = interpolate_by_indexing(images, positions, sizes)
+    if mode == "nearest":
+        positions = positions.round()
+    lower = positions.detach().floor()
+    past = positions - lower
+    if mode == "bicubic":
+        places = lower[..., None] + torch.arange(-1, 3)
+        places = inside_image(places, sizes[:, None], padding_mode, margin)
+        weights = cubic_weights(past)
     else:
-        grid = with_gradient_of((positions + margin) / scale.clamp(min=0.5) - 1, grid)
-        moved = F.grid_sample(images.double(), grid, mode, padding_mode, align_corners)
-    return with_gradient_of(output, moved).to(dtype)
+        places, weights = lower[..., None] + torch.arange(2), torch.stack([1 - past, past], -1)
+    return with_gradient_of(output, interpolate_by_indexing(images, places, weights)).to(dtype)
 
 
 def linear_cross_entropy_as_cuda(*args, options=None, **kwargs):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from conformance.references import sample_as_cuda
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -60,9 +61,9 @@ def test_segments_are_reduced_as_on_the_cpu(device, dtype, reduce):
         torch.segment_reduce(data.to(device), reduce, lengths=lengths.to(device) + 1)
 
 
-def sampling_gradients(images, grid, upstream, padding, aligns, mode="bilinear"):
+def sampling_gradients(images, grid, upstream, padding, aligns, mode="bilinear", op=F.grid_sample):
     leaves = images.requires_grad_(), grid.requires_grad_()
-    sampled = F.grid_sample(*leaves, mode, padding, aligns)
+    sampled = op(*leaves, mode, padding, aligns)
     return [gradient.cpu().double() for gradient in torch.autograd.grad(sampled, leaves, upstream)]
 
 
@@ -81,14 +82,14 @@ def test_grid_sample_backward_is_exact_where_16_bits_are(device, isa, dtype, pad
 
 @pytest.mark.parametrize("aligns", [False, True])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize(("mode", "axes"), [("bicubic", 2), ("bilinear", 3)])
-def test_other_samplings_follow_float64(device, isa, dtype, padding, aligns, mode, axes):
+@pytest.mark.parametrize(("mode", "axes"), [("bicubic", 2), ("bilinear", 3), ("nearest", 3)])
+def test_other_samplings_follow_cudas_formulas(device, isa, dtype, padding, aligns, mode, axes):
     points = (2, 3, 3)[-axes:]
     images = torch.randn(2, 2, *(size + aligns for size in (2, 2, 4)[-axes:]))
     grid = torch.randint(-8, 8, (2, *points, axes)) / 4 + 0.125
     tensors = [t.to(dtype) for t in (images, grid, torch.randn(2, 2, *points))]
     actual = sampling_gradients(*(t.to(device) for t in tensors), padding, aligns, mode)
-    expected = sampling_gradients(*(t.double() for t in tensors), padding, aligns, mode)
+    expected = sampling_gradients(*tensors, padding, aligns, mode, sample_as_cuda)
     for ours, exact in zip(actual, expected, strict=True):
         assert (ours - exact).abs().max() <= 4 * torch.finfo(dtype).eps * exact.abs().max()
 

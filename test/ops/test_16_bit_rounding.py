@@ -37,6 +37,7 @@ OPS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:matrix_exp")
 @pytest.mark.parametrize("name", OPS)
 def test_the_result_is_float64s_rounded_once(device, dtype, name):
     x = torch.empty(2, 4, 6, 6).uniform_(0.1, 0.9).to(dtype)

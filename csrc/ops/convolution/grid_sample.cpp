@@ -28,7 +28,9 @@ struct Sampling {
   Tensor of_images;
   Tensor of_grid;
 
-  int64_t neighbours() const { return interpolation == GridSamplerInterpolation::Bicubic ? 4 : 2; }
+  bool is_nearest() const { return interpolation == GridSamplerInterpolation::Nearest; }
+  bool is_cubic() const { return interpolation == GridSamplerInterpolation::Bicubic; }
+  int64_t neighbours() const { return is_cubic() ? 4 : is_nearest() ? 1 : 2; }
 };
 
 // The values around a point along one axis of the image. Every float holds a value of T.
@@ -36,23 +38,28 @@ template <typename T>
 struct Neighbours {
   Neighbours() = default;
   Neighbours(const Sampling& sampling, float normalized, int64_t size) {
-    const bool is_cubic = sampling.interpolation == GridSamplerInterpolation::Bicubic;
+    const bool is_cubic = sampling.is_cubic();
     float position = narrowed(at::native::grid_sampler_unnormalize_set_grad(
         normalized, size, sampling.aligns_corners, &scale));
     if (!is_cubic) position = padded(sampling, position, size, scale);
     if (is_cubic && !std::isfinite(position)) scale = std::numeric_limits<float>::quiet_NaN();
     if (!(std::abs(position) < 0x1p31F)) position = -100;  // Outside any image.
+    if (sampling.is_nearest()) position = std::nearbyint(position);
     const float lower = std::floor(position), past = narrowed(position - lower);
+    T cubic[4], cubic_slopes[4];  // Each step of these polynomials is rounded.
     if (is_cubic) {
-      at::native::get_cubic_upsample_coefficients(weights, past);
-      at::native::get_cubic_coefficients_grad(slopes, past);
+      at::native::get_cubic_upsample_coefficients<T>(cubic, past);
+      at::native::get_cubic_coefficients_grad<T>(cubic_slopes, past);
     }
     for (int64_t i = 0; i < sampling.neighbours(); ++i) {
       float unused = 1;
       const float place = is_cubic ? padded(sampling, lower + i - 1, size, unused) : lower + i;
       places[i] = place >= 0 && place < size ? static_cast<int64_t>(place) : -1;
-      weights[i] = narrowed(is_cubic ? weights[i] : i == 0 ? narrowed(lower + 1) - position : past);
-      slopes[i] = is_cubic ? -narrowed(slopes[i]) : i == 0 ? -1 : 1;
+      weights[i] = sampling.is_nearest() ? 1
+                   : is_cubic            ? float{cubic[i]}
+                   : i == 0              ? narrowed(narrowed(lower + 1) - position)
+                                         : past;
+      slopes[i] = is_cubic ? -float{cubic_slopes[i]} : i == 0 ? -1 : 1;
     }
     scale = narrowed(scale);
   }
@@ -61,15 +68,15 @@ struct Neighbours {
 
   // Brings a position into the image, and multiplies `slope` by that map's.
   static float padded(const Sampling& sampling, float position, int64_t size, float& slope) {
-    float factor = 1;
+    T factor = 1;
     if (sampling.padding == GridSamplerPadding::Reflection) {
       const int64_t margin = sampling.aligns_corners ? 0 : 1;
-      position = narrowed(at::native::reflect_coordinates_set_grad(position, -margin,
-                                                                   2 * size - 2 + margin, &factor));
+      position = at::native::reflect_coordinates_set_grad<T>(position, -margin,
+                                                             2 * size - 2 + margin, &factor);
       slope *= factor;
     }
     if (sampling.padding != GridSamplerPadding::Zeros) {
-      position = narrowed(at::native::clip_coordinates_set_grad(position, size, &factor));
+      position = at::native::clip_coordinates_set_grad<T>(position, size, &factor);
       slope *= factor;
     }
     return position;
@@ -190,6 +197,7 @@ Results grid_sample_backward(const Tensor& upstream, const Tensor& images, const
   };
   const bool suits = is_16_bit_float(type) &&
                      (interpolation == GridSamplerInterpolation::Bilinear ||
+                      interpolation == GridSamplerInterpolation::Nearest ||
                       (interpolation == GridSamplerInterpolation::Bicubic && kAxes == 2)) &&
                      fits(images) && fits(grid) && fits(upstream) && grid.size(-1) == kAxes &&
                      upstream.size(1) == images.size(1) &&
@@ -206,6 +214,7 @@ Results grid_sample_backward(const Tensor& upstream, const Tensor& images, const
                              at::empty(grid.sizes(), type)};
   type == at::kHalf ? sample_images_backward<at::Half>(sampling)
                     : sample_images_backward<at::BFloat16>(sampling);
+  if (sampling.is_nearest()) sampling.of_grid.zero_();
   return Stack{sampling.of_images, sampling.of_grid};
 }
 

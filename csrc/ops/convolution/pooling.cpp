@@ -1,7 +1,7 @@
 #include "ops/alerts.h"
-#include "ops/checks.h"
 #include "ops/copy.h"
-#include "ops/requirements.h"
+#include "ops/dtypes.h"
+#include "ops/layouts.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -32,16 +32,33 @@ Results skip_stray_indices(const Call& call, const Tensor& /*upstream*/, const T
   return call.run_cpu_kernel(call.with({{"indices", indices.masked_fill(is_stray, -1)}}));
 }
 
+Results average_any_empty(const Call& call) { return run_if_empty(call, is_not_floating); }
+
+// The CPU has no 16-bit kernel, or sums in 16 bits.
+Results average_in_float(const Call& call) {
+  Results results = average_any_empty(call);
+  return results ? results : widen_to_float(call);
+}
+
+void check_unpooling_indices(const Tensor& self, const Tensor& indices) {
+  TORCH_CHECK(self.sizes() == indices.sizes(), "Expected shape of indices to be: ", self.sizes(),
+              " but got: ", indices.sizes());
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.add(speed, {"max_pool2d_with_indices"}, max_pool_across_channels);
   table.add(cuda_rule, {"max_pool2d_with_indices_backward.*"}, skip_stray_indices);
-  // The CPU has no 16-bit kernel, or sums in 16 bits.
+  table.add(cuda_rule, {"avg_pool2d.*"}, average_any_empty);
   table.add(
       cuda_rule,
       {"avg_pool3d.*", "avg_pool3d_backward.*", "_adaptive_avg_pool3d", "adaptive_avg_pool3d.out"},
-      on_contiguous({"out", "grad_input"}, widen_to_float));
+      on_contiguous({"out", "grad_input"}, average_in_float));
+  // The CPU places the windows in 16 bits.
+  table.add(cuda_rule, {"fractional_max_pool2d.*", "fractional_max_pool3d.*"}, widen_to_float);
+  table.add(cuda_rule, {"max_unpool2d.*"}, with_cuda_strides(row_major));
+  table.check(cuda_rule, {"max_unpool2d.*", "max_unpool3d.*"}, check_unpooling_indices);
 
   for (const auto& [op, kernel] :
        {std::pair{"avg_pool2d.*", "avg_pool2d_out_cuda_frame"},

@@ -93,10 +93,7 @@ AMPDEV_HOST_KERNELS(table) {
   require(table, {"max_pool3d_with_indices_backward.*"}, {below({"indices"}, plane_size(3), -1)});
   require(table, {"adaptive_avg_pool3d_backward.grad_input"},
           {ranked({"grad_output"}, rank_of("self")), same_planes(3), filled({"self"}, 3)});
-  table.add(structure,
-            {"adaptive_avg_pool3d_backward.grad_input", "reflection_pad2d_backward.grad_input",
-             "reflection_pad3d_backward.*", "replication_pad2d_backward.grad_input",
-             "replication_pad3d_backward.grad_input", "upsample_bicubic2d_backward.*"},
+  table.add(structure, {"adaptive_avg_pool3d_backward.grad_input", "upsample_bicubic2d_backward.*"},
             on_contiguous({"grad_input"}));
   table.add(structure, {"max_pool3d_with_indices.*", "max_pool3d_with_indices_backward.*"},
             pool_volumes_in_order);

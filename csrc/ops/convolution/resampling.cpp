@@ -1,6 +1,7 @@
 // Upsampling and padding.
 #include "ops/alerts.h"
 #include "ops/checks.h"
+#include "ops/layouts.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -11,6 +12,15 @@ AMPDEV_HOST_KERNELS(table) {
             {"_upsample_bilinear2d_aa.*", "_upsample_bilinear2d_aa_backward.*",
              "_upsample_bicubic2d_aa.*", "_upsample_bicubic2d_aa_backward.*"},
             widen_to_float);
+  // The CPU keeps the channels last.
+  table.add(cuda_rule,
+            {"reflection_pad2d.*", "reflection_pad3d.*", "replication_pad2d.*",
+             "replication_pad3d.*", "pixel_shuffle", "pixel_unshuffle"},
+            with_cuda_strides(row_major));
+  table.add(cuda_rule,
+            {"reflection_pad2d_backward.*", "reflection_pad3d_backward.*",
+             "replication_pad2d_backward.*", "replication_pad3d_backward.*"},
+            with_cuda_strides(row_major, 0, on_contiguous({"grad_input"})));
 
   table.check(cuda_rule,
               {"upsample_bilinear2d.*", "_upsample_bilinear2d_aa.*", "_upsample_bicubic2d_aa.*"},

@@ -1,4 +1,4 @@
-#include "ops/checks.h"
+#include "ops/dtypes.h"
 #include "ops/requirements.h"
 #include "ops/widen.h"
 
@@ -8,6 +8,22 @@ namespace {
 bool takes_bag_maximum(const Call& call) {
   constexpr int64_t kMaxMode = 2;
   return call["mode"].toInt() == kMaxMode;
+}
+
+void check_bag_gradient(const Call& call, const Tensor& upstream) {
+  check_dtype_as_cuda("embedding_bag_backward_cuda_max", upstream.scalar_type(),
+                      upstream.dtype() != at::kBFloat16 || !takes_bag_maximum(call));
+}
+
+void check_sample_weights_gradient(const Call& call, const Tensor& upstream) {
+  check_dtype_as_cuda("_embedding_bag_per_sample_weights_backward_cuda", upstream.scalar_type(),
+                      upstream.dtype() != at::kBFloat16 || call.tensor("indices").numel() == 0);
+}
+
+void check_renormalized_rows(const Tensor& table, const Tensor& indices) {
+  if (indices.numel() == 0) return;
+  const auto check = table.is_complex() ? check_dtype_as_cuda : check_kernel_dtype;
+  check("embedding_renorm_cuda_", table.scalar_type(), table.is_floating_point());
 }
 
 }  // namespace
@@ -22,6 +38,12 @@ AMPDEV_HOST_KERNELS(table) {
             on_contiguous({"grad", "indices", "offset2bag", "bag_size"}, widen_to_float));
   table.check(cuda_rule, {"_embedding_bag_dense_backward"},
               alerts("embedding_bag_backward_cuda_max", takes_bag_maximum));
+  table.check(cuda_rule, {"_embedding_bag_dense_backward"}, check_bag_gradient);
+  table.check(cuda_rule, {"_embedding_bag_per_sample_weights_backward"},
+              check_sample_weights_gradient);
+  table.check(cuda_rule, {"_embedding_bag", "_embedding_bag_forward_only"},
+              lacks("embedding_bag_cuda", is_not_floating, "weight"));
+  table.check(cuda_rule, {"embedding_renorm_"}, check_renormalized_rows);
 }
 
 }  // namespace torch_ampdev::ops

@@ -6,7 +6,7 @@
 
 #include "kernels/elementwise/stepwise_sums.h"
 #include "ops/alerts.h"
-#include "ops/checks.h"
+#include "ops/dtypes.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -81,10 +81,24 @@ Results index_add_by_slices(const Call& call, const Tensor& self, int64_t /*dim*
   return call.run_cpu_kernel(call.with({{"index", index.clamp(-1, kLargest).to(at::kInt)}}));
 }
 
-void check_bool_reduction(const Call& call, const Tensor& self) {
-  check_kernel_dtype(
-      "cuda_scatter_gather_base_kernel_func", self.scalar_type(),
-      self.dtype() != at::kBool || self.numel() == 0 || call["reduce"].toStringView() == "sum");
+// CUDA has no atomics for bools and complex numbers but the sum.
+bool has_only_atomic_sum(const Tensor& self) {
+  return (self.dtype() == at::kBool || self.is_complex()) && self.numel() > 0;
+}
+
+void check_scatter_reduction(const Call& call, const Tensor& self) {
+  const IValue& reduce = call.find("reduce");
+  if (!has_only_atomic_sum(self) || reduce.isNone()) return;
+  const bool is_sum = reduce.toStringView() == "sum" || reduce.toStringView() == "add";
+  const bool was_accepted = self.is_complex() || call.family() == "scatter";
+  const auto check = was_accepted ? check_dtype_as_cuda : check_kernel_dtype;
+  check("cuda_scatter_gather_base_kernel_func", self.scalar_type(),
+        is_sum || call.tensor("index").numel() == 0);
+}
+
+void check_index_reduction(const Tensor& self, int64_t /*dim*/, const Tensor& index) {
+  check_dtype_as_cuda("index_reduce", self.scalar_type(),
+                      !has_only_atomic_sum(self) || index.numel() == 0);
 }
 
 bool reduces_by_product(const Call& call) { return call["reduce"].toStringView() == "prod"; }
@@ -113,7 +127,8 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"scatter_add.out", "scatter_reduce.two_out"}, scatter_sum);
   table.add(cuda_rule, {"index_add.*"}, index_add_by_slices);
   table.add(structure, {"index_reduce.*"}, index_product);
-  table.check(cuda_rule, {"scatter_reduce.*"}, check_bool_reduction);
+  table.check(cuda_rule, {"scatter.*", "scatter_reduce.*"}, check_scatter_reduction);
+  table.check(cuda_rule, {"index_reduce.*"}, check_index_reduction);
   table.check(cuda_rule, {"scatter_reduce.*"},
               alerts("scatter_reduce_cuda_prod_", reduces_by_product));
   table.check(cuda_rule, {"scatter.*"},

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "ops/checks.h"
-#include "ops/requirements.h"
+#include "ops/dtypes.h"
+#include "ops/layouts.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -34,6 +34,22 @@ std::optional<Tensor> histc_of_integers(const Tensor& self, int64_t bins, const 
   return at::histc(self.to(at::kDouble), bins, min, max).to(self.scalar_type());
 }
 
+void check_histc_dtype(const Tensor& self) {
+  const at::ScalarType type = self.scalar_type();
+  TORCH_CHECK(type != at::kHalf || !runtime::is_cuda_mode(), "HalfTensor is not supported");
+  const auto check = self.numel() == 0 ? check_dtype_as_cuda : check_kernel_dtype;
+  check("histc", type, !is_16_bit_float(type));
+}
+
+// CUDA sorts all the values, so it takes bools, and has sort's error for complex numbers.
+std::optional<Tensor> median_by_sorting(const Tensor& self) {
+  const bool sorts = self.dtype() == at::kBool || (self.is_complex() && runtime::is_cuda_mode());
+  if (!sorts || self.numel() == 0) return kLeaveToAten;
+  return std::get<0>(self.flatten().sort())[(self.numel() - 1) / 2].clone();
+}
+
+at::DimVector column_major(const Call& /*call*/, at::IntArrayRef sizes) { return {1, sizes[0]}; }
+
 bool counts_floats(const Call& call) { return call.tensor("self").is_floating_point(); }
 bool has_weights(const Call& call) { return call.tensor("weights").defined(); }
 
@@ -44,8 +60,12 @@ AMPDEV_HOST_KERNELS(table) {
   // ATen takes any stride below 2 for 1.
   table.add(structure, {"median.dim_values", "nanmedian.dim_values"}, on_contiguous({"self"}));
   table.add(cuda_only, {"histc.*"}, histc_of_integers);
+  table.add(cuda_only, {"median", "nanmedian"}, median_by_sorting);
+  table.add(cuda_rule, {"nonzero_static.*"}, with_cuda_strides(column_major));
+  table.add(cuda_rule, {"unique_dim", "unique_dim_consecutive", "unique_consecutive"},
+            with_cuda_strides(row_major));
 
-  table.check(cuda_rule, {"histc.*"}, lacks("histc", is_16_bit_float));
+  table.check(cuda_rule, {"histc.*"}, check_histc_dtype);
   table.check(cuda_rule, {"histc.*"},
               alerts("_histc_cuda with floating point input", counts_floats));
   table.check(cuda_rule, {"bincount"}, alerts("_bincount_cuda", has_weights));

@@ -1,18 +1,10 @@
-// The linear algebra that the CPU accepts and CUDA refuses, with CUDA's messages, or gets wrong.
+// The products that the CPU accepts and CUDA refuses, with CUDA's messages.
 #include "ops/checks.h"
 #include "ops/widen.h"
 #include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
 namespace {
-
-// CUDA has one driver, which assumes full rank and gives no rank or singular values.
-Stack least_squares_by_gels(const Call& call) {
-  const IValue& driver = call["driver"];
-  TORCH_CHECK(driver.isNone() || driver.toStringView() == "gels",
-              "torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA");
-  return call.run_cpu_kernel(call.with({{"driver", "gels"}}));
-}
 
 void check_int8_product(const Tensor& a, const Tensor& b) {
   if (a.dim() != 2 || b.dim() != 2) return;
@@ -37,8 +29,6 @@ AMPDEV_HOST_KERNELS(table) {
               {"_convert_weight_to_int4pack_for_cpu", "_weight_int4pack_mm_for_cpu",
                "_dyn_quant_pack_4bit_weight", "_dyn_quant_matmul_4bit"},
               refuse_cpu_only_op);
-  table.add(cuda_rule, {"linalg_lstsq.out"}, least_squares_by_gels);
-  table.add(cuda_only, {"trace"}, widen_to_float);
   table.add(structure, {"linalg_matrix_exp"}, widen_to_float);  // In 16 bits ATen gives NaN.
 }
 

@@ -6,8 +6,9 @@
 
 #include "kernels/elementwise/row_norm.h"
 #include "ops/copy.h"
+#include "ops/dtypes.h"
+#include "ops/layouts.h"
 #include "ops/operands.h"
-#include "ops/requirements.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -15,6 +16,8 @@ namespace {
 
 void check_parameter_types(const Call& call, const Tensor& input) {
   const at::ScalarType type = input.scalar_type();
+  // Code that all devices share refuses the other mixtures first.
+  if (call.family() == "native_group_norm" && !is_16_bit_float(type)) return;
   for (const std::string_view name : {"weight", "bias"}) {
     bridge::for_each_tensor(call[name], [&](const Tensor& parameter) {
       TORCH_CHECK(parameter.scalar_type() == type, "expected scalar type ", type, " but found ",
@@ -125,6 +128,7 @@ Stack layer_norm_in_float(const Call& call, at::ScalarType type, size_t rounded)
 
 Stack layer_norm_forward(const Call& call, const Tensor& input, at::IntArrayRef shape,
                          const Tensor& weight, const Tensor& bias, double eps) {
+  if (Results empty = run_if_empty(call, is_not_floating)) return *empty;
   RowNormCall norm(input, shape, weight, bias);
   if (!norm.suits_our_kernel()) return layer_norm_in_float(call, input.scalar_type(), 1);
   Stack results(3);
@@ -149,7 +153,8 @@ Stack layer_norm_backward(const Call& call, const Tensor& upstream, const Tensor
 // ATen's kernel walks the gradient in the input's order, and ignores the other strides.
 Stack group_norm_backward(const Call& call, const Tensor& upstream, const Tensor& input) {
   Stack stack = with_contiguous(call, {"mean", "rstd", "weight"});
-  const at::MemoryFormat format = input.suggest_memory_format();
+  const auto format =
+      runtime::is_cuda_mode() ? at::MemoryFormat::Contiguous : input.suggest_memory_format();
   stack[0] = contiguous(upstream, format);
   stack[1] = contiguous(input, format);
   return call.run_cpu_kernel(std::move(stack));
@@ -158,6 +163,10 @@ Stack group_norm_backward(const Call& call, const Tensor& upstream, const Tensor
 // With a kernel of its own, autograd saves the input and rstd, as on CUDA, and no fp32 copies.
 std::tuple<Tensor, Tensor> rms_norm_forward(const Tensor& input, at::IntArrayRef shape,
                                             const Tensor& weight, std::optional<double> eps) {
+  if (input.numel() == 0 && is_integer(input.scalar_type())) {
+    const auto [output, statistics] = rms_norm_forward(input.to(at::kFloat), shape, {}, eps);
+    return {output.to(input.dtype()), statistics};
+  }
   RowNormCall norm(input, shape, weight);
   if (!norm.suits_our_kernel())
     return at::_fused_rms_norm(input, shape,
@@ -201,7 +210,8 @@ AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"native_layer_norm", "native_group_norm"}, check_parameter_types);
   table.add(cuda_rule, {"native_layer_norm"}, layer_norm_forward);
   table.add(cuda_rule, {"native_layer_norm_backward"}, layer_norm_backward);
-  table.add(structure, {"native_group_norm"}, on_contiguous({"weight", "bias"}));
+  table.add(cuda_rule, {"native_group_norm"},
+            with_cuda_strides(row_major, 0, on_contiguous({"weight", "bias"})));
   table.add(structure, {"native_group_norm_backward"}, group_norm_backward);
   table.add(cuda_only, {"_fused_rms_norm"}, rms_norm_forward);
   table.add(cuda_only, {"_fused_rms_norm_backward"}, rms_norm_backward);

@@ -33,10 +33,10 @@ at::DimVector pairs_within(const Arguments& call) {
   return {points * (points - 1) / 2};
 }
 
-// The CPU divides by the number of points.
+// The CPU divides by the number of points, and looks at the dtype where there is no pair.
 std::optional<Tensor> pdist_gradient_of_nothing(const Tensor&, const Tensor& points) {
-  if (points.numel() > 0) return kLeaveToAten;
-  return at::empty_like(points);
+  if (points.numel() > 0 && points.size(0) > 1) return kLeaveToAten;
+  return at::zeros_like(points);
 }
 
 void check_target_classes(const Arguments& call) {

@@ -53,6 +53,19 @@ Tensor efficient_zero_tensor(at::IntArrayRef size, optional<at::ScalarType> dtyp
   return zeros;
 }
 
+// CUDA looks at the dtype only if the triangle has an index.
+Results indices_of_empty_triangle(const Call& call) {
+  const auto type = call["dtype"].toOptional<at::ScalarType>().value_or(at::kLong);
+  if (type == at::kLong || type == at::kInt) return kLeaveToAten;
+  const Tensor indices = call.run_cpu_kernel(call.with({{"dtype", at::kLong}})).back().toTensor();
+  return indices.numel() == 0 ? Results(Stack{indices.to(type)}) : kLeaveToAten;
+}
+
+// CUDA narrows and then copies, so its errors are narrow's.
+void check_narrowing(const Tensor& self, int64_t dim, int64_t start, int64_t length) {
+  if (runtime::is_cuda_mode()) self.narrow(dim, start, length);
+}
+
 }  // namespace
 
 AMPDEV_DEVICE_OPS(table) {
@@ -61,7 +74,10 @@ AMPDEV_DEVICE_OPS(table) {
   table.add(structure, {"_efficientzerotensor"}, TORCH_FN(efficient_zero_tensor));
 }
 
-// The CPU would count in 16 bits.
-AMPDEV_HOST_KERNELS(table) { table.add(cuda_rule, {"arange.start_out"}, widen_to_float); }
+AMPDEV_HOST_KERNELS(table) {
+  table.add(cuda_rule, {"arange.start_out"}, widen_to_float);  // The CPU would count in 16 bits.
+  table.add(cuda_rule, {"tril_indices", "triu_indices"}, indices_of_empty_triangle);
+  table.check(cuda_rule, {"narrow_copy.*"}, check_narrowing);
+}
 
 }  // namespace torch_ampdev::ops
