@@ -2,16 +2,23 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
-# Each option's variable, placeholder and help.
+# Each option's variable, placeholder and help. A switch has no placeholder.
 OPTIONS = {
     "model": ("AMPDEV_MODEL", "NAME", "the card to imitate, such as t4 (default: h100)"),
     "devices": ("AMPDEV_DEVICE_COUNT", "N", "how many GPUs there are (default: 1)"),
     "memory": ("AMPDEV_MEMORY", "SIZE", "each GPU's memory, such as 16GiB (default: the host's)"),
+    "strict": ("AMPDEV_STRICT", None, "raise hazards as errors, and lose the GPU after an assert"),
 }
 
 # Set once the user has been told that the GPU is emulated. Children inherit it, and stay quiet.
 ANNOUNCED = "_AMPDEV_ANNOUNCED"
+
+
+def how_to_parse(placeholder: str | None) -> dict[str, Any]:
+    """argparse's keywords for an option, which then gives its variable's value, or None."""
+    return {"metavar": placeholder} if placeholder else {"action": "store_const", "const": "1"}
 
 
 def enter_cuda_mode(options: Mapping[str, str | None]) -> bool:

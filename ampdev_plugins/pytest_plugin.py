@@ -7,7 +7,13 @@ from typing import Any
 
 import pytest
 
-from ampdev_plugins.launch import ANNOUNCED, OPTIONS, enter_cuda_mode, naming_the_option
+from ampdev_plugins.launch import (
+    ANNOUNCED,
+    OPTIONS,
+    enter_cuda_mode,
+    how_to_parse,
+    naming_the_option,
+)
 
 # The process that has started over. It keeps its id, and its children have others.
 _RESTARTED = "_AMPDEV_RESTARTED_PID"
@@ -20,7 +26,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ampdev", "an emulated GPU (torch_ampdev)")
     group.addoption("--ampdev", action="store_true", help='emulate a GPU as the device "cuda"')
     for option, (_, placeholder, text) in OPTIONS.items():
-        group.addoption(f"--ampdev-{option}", metavar=placeholder, help=f"{text}; implies --ampdev")
+        group.addoption(
+            f"--ampdev-{option}", help=f"{text}; implies --ampdev", **how_to_parse(placeholder)
+        )
 
 
 # Before any conftest.py, which may already ask whether there is a GPU.

@@ -11,6 +11,7 @@
 #include "runtime/hooks.h"
 #include "runtime/pinned_memory.h"
 #include "runtime/profiler.h"
+#include "runtime/strict.h"
 
 namespace torch_ampdev {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 void apply(const ampdrv::Settings& settings) {
   using kernels::Isa;
   ampdrv::set_current_model(*settings.model);
+  runtime::set_strict(settings.is_strict);
   for (const Isa isa : {Isa::generic, Isa::avx2, Isa::avx512}) {
     if (settings.max_isa == kernels::isa_name(isa)) kernels::set_max_isa(isa);
   }

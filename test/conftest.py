@@ -1,6 +1,7 @@
 """Nothing here imports the package until asked, so that fidelity/ also runs without it."""
 
 import os
+import sys
 
 import pytest
 import torch
@@ -28,6 +29,24 @@ def _autocast_is_left_as_found():
     before = [(torch.is_autocast_enabled(k), torch.get_autocast_dtype(k)) for k in kinds]
     yield
     assert [(torch.is_autocast_enabled(k), torch.get_autocast_dtype(k)) for k in kinds] == before
+
+
+@pytest.fixture(autouse=True)
+def _failed_asserts_are_forgotten():
+    """Otherwise the next test to use the device would get the hazard."""
+    yield
+    if package := sys.modules.get("torch_ampdev"):
+        package._C.forget_failed_assert()
+
+
+@pytest.fixture
+def strict():
+    from torch_ampdev import _C
+
+    was_strict = _C.is_strict()
+    _C.set_strict(True)
+    yield
+    _C.set_strict(was_strict)
 
 
 @pytest.fixture

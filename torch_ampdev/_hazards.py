@@ -1,26 +1,53 @@
 """Hazards: what goes on here, and would not go well on a GPU."""
 
 import os
+import re
 import sys
 import warnings
+from types import FrameType
+from typing import NoReturn
 
 import torch
 
 from torch_ampdev._native import _C, device_type
 
 _NOT_THE_USERS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+_NUMBER = re.compile(r"-?\d+")
 
 
 class HazardWarning(UserWarning):
     """The program runs here, but a GPU would refuse it or get it wrong."""
 
 
+class AcceleratorError(torch.AcceleratorError, IndexError):
+    """A device-side assert for a bad index: the error of a GPU, and that of the CPU."""
+
+    error_code = 710  # cudaErrorAssert
+
+
+class _Hazard(str):
+    """Python shows each text once for a line. Another index or size is not another hazard."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and _NUMBER.sub("", self) == _NUMBER.sub("", other)
+
+    def __hash__(self) -> int:
+        return hash(_NUMBER.sub("", self))
+
+
 def warn(message: str) -> None:
-    """Warn at the nearest line outside torch, so that Python shows it once for each such line."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, HazardWarning, stacklevel=level)
+    """Warn once for each line of the user's code. In strict mode, raise."""
+    if _C.is_strict():
+        raise HazardWarning(message)
+    frame = _users_frame()
+    warnings.warn_explicit(
+        _Hazard(message),
+        HazardWarning,
+        frame.f_code.co_filename,
+        frame.f_lineno,
+        module=frame.f_globals.get("__name__", "<string>"),
+        registry=frame.f_globals.setdefault("__warningregistry__", {}),
+    )
 
 
 def refuse(error: Exception) -> None:
@@ -30,4 +57,29 @@ def refuse(error: Exception) -> None:
     _C.warn_of_refusal(str(error))
 
 
-_C.set_hazard_handler(warn)
+def _outside_torch(frame: FrameType | None) -> FrameType | None:
+    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return frame
+
+
+def _users_frame() -> FrameType:
+    """The nearest caller outside torch. Autograd's thread has none, so it is backward's caller."""
+    if frame := _outside_torch(sys._getframe()):
+        return frame
+    for top in sys._current_frames().values():
+        if top.f_code.co_name == "_engine_run_backward" and (frame := _outside_torch(top)):
+            return frame
+    return sys._getframe()
+
+
+def _users_line() -> str:
+    frame = _users_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _raise_index_error(message: str) -> NoReturn:
+    raise AcceleratorError(message)
+
+
+_C.set_hazard_handlers(warn, _users_line, _raise_index_error)

@@ -15,6 +15,9 @@
 namespace torch_ampdev::bridge {
 namespace {
 
+constexpr c10::DispatchKeySet kAboveTheKernels =
+    c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+
 // Unlike at::set_num_threads, this touches only the calling thread, and takes nanoseconds.
 class OneThread {
  public:
@@ -59,6 +62,7 @@ BridgedOp::BridgedOp(const c10::OperatorHandle& op, at::Layout layout)
     : op_(op),
       effects_(op),
       device_check_(op, effects_),
+      asserts_(op, effects_),
       layout_(layout),
       entry_(find_entry(op, layout)) {
   for (size_t result = 0; result < op.schema().returns().size(); ++result) {
@@ -95,6 +99,31 @@ void BridgedOp::put_returned_arguments(Stack& results, c10::ArrayRef<c10::IValue
 }
 
 Stack BridgedOp::cross(c10::ArrayRef<c10::IValue> arguments) const {
+  try {
+    return on_aliases(arguments, [&](const Call& call, Stack& stack) {
+      run_on_host(call, stack, has_active_observer());
+    });
+  } catch (const c10::Error& error) {
+    if (!asserts_.has_any()) throw;
+    return recover(arguments, error);
+  }
+}
+
+// It is called while `error` is being handled, and throws that again unless it is an assert.
+[[gnu::noinline]] Stack BridgedOp::recover(c10::ArrayRef<c10::IValue> arguments,
+                                           const c10::Error& error) const {
+  const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(kAboveTheKernels);
+  return on_aliases(arguments, [&](const Call& call, Stack& stack) {
+    std::optional<Stack> results =
+        asserts_.recover(call, error, [&](const Call& trial, Stack& values) {
+          run_on_host(trial, values, /*is_observed=*/false);
+        });
+    if (!results) throw;
+    stack = std::move(*results);
+  });
+}
+
+Stack BridgedOp::on_aliases(c10::ArrayRef<c10::IValue> arguments, Asserts::Run run) const {
   Call call = device_check_.admit({op_, arguments}, effects_);
   runtime::WriteScope writes;
   Aliases aliases(call.device);
@@ -118,7 +147,7 @@ Stack BridgedOp::cross(c10::ArrayRef<c10::IValue> arguments) const {
   }
 
   call.values = host;
-  run_on_host(call, host);
+  run(call, host);
 
   aliases.write_back();
   for (size_t index = 0; index < host.size(); ++index) {
@@ -129,10 +158,9 @@ Stack BridgedOp::cross(c10::ArrayRef<c10::IValue> arguments) const {
   return host;
 }
 
-void BridgedOp::run_on_host(const Call& call, Stack& stack) const {
+void BridgedOp::run_on_host(const Call& call, Stack& stack, bool is_observed) const {
   const runtime::PooledHostMemory pooled(call.device);
-  const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(
-      c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(kAboveTheKernels);
   std::optional<OneThread> one_thread;
   bool has_kernel = false;
   if (entry_) {
@@ -148,7 +176,7 @@ void BridgedOp::run_on_host(const Call& call, Stack& stack) const {
     if (has_kernel && entry_->kernel(call, stack)) return;
     run_stock_kernel(call, stock_key(layout_), stack);
   };
-  has_active_observer() ? run_observed(call, stack, run) : run();
+  is_observed ? run_observed(call, stack, run) : run();
 }
 
 }  // namespace torch_ampdev::bridge

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "bridge/asserts.h"
 #include "bridge/device_check.h"
 #include "bridge/tables.h"
 
@@ -24,12 +25,15 @@ class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
  private:
   Stack run_as_launch(const Arguments& arguments) const;
   Stack cross(c10::ArrayRef<c10::IValue> arguments) const;
-  void run_on_host(const Call& call, Stack& stack) const;
+  Stack recover(c10::ArrayRef<c10::IValue> arguments, const c10::Error& error) const;
+  Stack on_aliases(c10::ArrayRef<c10::IValue> arguments, Asserts::Run run) const;
+  void run_on_host(const Call& call, Stack& stack, bool is_observed) const;
   void put_returned_arguments(Stack& results, c10::ArrayRef<c10::IValue> arguments) const;
 
   c10::OperatorHandle op_;
   Effects effects_;
   DeviceCheck device_check_;
+  Asserts asserts_;
   at::Layout layout_;
   const HostEntry* entry_;
   std::vector<std::optional<size_t>> returned_arguments_;  // For each result.

@@ -35,6 +35,50 @@ const std::pair<Selector, Rule> kPlacements[] = {
     {{{"_fused_adam", "_fused_adamw", "_fused_sgd", "_fused_adagrad"}, "lr"}, Rule::or_cpu_scalar},
 };
 
+// Other ops that leave the check to TensorIterator, which words its refusal differently.
+const Selector kCheckedByIterator{
+    {"addcdiv", "binary_cross_entropy", "binomial", "mse_loss", "smooth_l1_loss"}};
+
+// The check that torch generates compares each tensor with the first, and takes the `out`s first.
+[[noreturn]] void reject_as_generated(const Arguments& call) {
+  std::optional<c10::Device> common;
+  for (const bool is_out : {true, false}) {
+    for (size_t position = 0; position < call.values.size(); ++position) {
+      if (call.schema_at(position).is_out() != is_out) continue;
+      for_each_tensor(call.values[position], [&](const at::Tensor& tensor) {
+        common = common.value_or(tensor.device());
+        TORCH_CHECK(tensor.device() == common,
+                    "Expected all tensors to be on the same device, but got ",
+                    call.schema_at(position).name(), " is on ", tensor.device(),
+                    ", different from other tensors on ", *common,
+                    " (when checking argument in method ", call.op.operator_name(), ")");
+      });
+    }
+  }
+  TORCH_CHECK(false, "Expected all tensors to be on the device that ", call.op.operator_name(),
+              " is asked to run on, but they are on ", *common);
+}
+
+// Ops with a check of their own.
+void reject_in_own_words(const Call& call, size_t position, c10::Device found) {
+  const std::string& name = call.schema_at(position).name();
+  if (call.family() == "masked_fill") {
+    const c10::Device self = call.tensor("self").device(), mask = call.tensor("mask").device();
+    TORCH_CHECK(self == mask || self.is_cpu(),
+                "expected self and mask to be on the same device, but got mask on ", mask,
+                " and self on ", self);
+  }
+  if (call.family() == "addcmul" && found.is_cpu() && call.tensor(name).dim() == 0) {
+    TORCH_CHECK(name != "tensor1",
+                "CPU Scalar support for tensor1 argument is not supported when calling addcmul on "
+                "CUDA tensors. However, CPU Scalar support for tensor2 is supported, please swap "
+                "your tensor1 and tensor2 terms.");
+    TORCH_CHECK(name != "self" || call.destination().defined(),
+                "CPU Scalar support for self argument is not supported when calling addcmul on "
+                "CUDA tensors.");
+  }
+}
+
 bool is_optional_generator(const c10::TypePtr& type) {
   const auto* optional = type->castRaw<c10::OptionalType>();
   return (optional ? optional->getElementType() : type)->kind() == c10::TypeKind::GeneratorType;
@@ -85,7 +129,7 @@ DeviceCheck::DeviceCheck(const c10::OperatorHandle& op, const Effects& effects) 
 }
 
 std::vector<Selector> DeviceCheck::selectors() {
-  std::vector<Selector> all;
+  std::vector<Selector> all = {kCheckedByIterator};
   for (const auto& [selector, rule] : kPlacements) all.push_back(selector);
   return all;
 }
@@ -114,16 +158,22 @@ std::vector<Selector> DeviceCheck::selectors() {
 [[gnu::noinline]] void DeviceCheck::reject(const Call& call, size_t position,
                                            c10::Device found) const {
   const bool is_indexing = std::ranges::find(rules_, Rule::or_cpu) != rules_.end();
-  TORCH_CHECK(!is_indexing || (position != 0 && rules_[position] != Rule::or_cpu),
-              "indices should be either on cpu or on the same device as the indexed tensor (",
-              position == 0 ? found : call.device, ")");
-  TORCH_CHECK(std::ranges::find(rules_, Rule::or_cpu_scalar) == rules_.end(),
+  bool has_device_index = false;
+  for_each_tensor(call.find("indices"),
+                  [&](const at::Tensor& index) { has_device_index |= !index.is_cpu(); });
+  TORCH_CHECK(
+      !is_indexing || !has_device_index || (position != 0 && rules_[position] != Rule::or_cpu),
+      "indices should be either on cpu or on the same device as the indexed tensor (",
+      position == 0 ? found : call.device, ")");
+  reject_in_own_words(call, position, found);
+  const bool is_unary = call.op.hasTag(at::Tag::pointwise) &&
+                        std::ranges::count_if(call.values, &c10::IValue::isTensor) == 2 &&
+                        call.schema_at(call.values.size() - 1).is_out();
+  TORCH_CHECK(!is_unary && !kCheckedByIterator.matches(call.family()) &&
+                  std::ranges::find(rules_, Rule::or_cpu_scalar) == rules_.end(),
               "Expected all tensors to be on the same device, but found at least two devices, ",
               call.device, " and ", found, "!");
-  TORCH_CHECK(false, "Expected all tensors to be on the same device, but got ",
-              call.schema_at(position).name(), " is on ", found,
-              ", different from other tensors on ", call.device,
-              " (when checking argument in method ", call.op.operator_name(), ")");
+  reject_as_generated(call);
 }
 
 }  // namespace torch_ampdev::bridge

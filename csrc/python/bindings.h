@@ -6,6 +6,7 @@ namespace torch_ampdev::python {
 
 void bind_runtime(pybind11::module_& module);
 void bind_bridge(pybind11::module_& module);
+void bind_hazards(pybind11::module_& module);
 void bind_numerics(pybind11::module_& module);
 void bind_models(pybind11::module_& module);
 void bind_cuda_mode(pybind11::module_& module);

@@ -8,6 +8,7 @@ PYBIND11_MODULE(_C, module) {
              pybind11::call_guard<pybind11::gil_scoped_release>());
   python::bind_runtime(module);
   python::bind_bridge(module);
+  python::bind_hazards(module);
   python::bind_numerics(module);
   python::bind_models(module);
   python::bind_cuda_mode(module);

@@ -1,4 +1,5 @@
 #include <torch/csrc/Event.h>
+#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/Generator.h>
 
 #include "ampdrv/host_memory.h"
@@ -8,7 +9,6 @@
 #include "runtime/autograd_threads.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
-#include "runtime/hazards.h"
 #include "runtime/identity.h"
 
 namespace torch_ampdev::python {
@@ -20,15 +20,6 @@ const c10::Event& unpack_event(pybind11::handle event) {
   return reinterpret_cast<THPEvent*>(event.ptr())->event;
 }
 
-void set_hazard_handler(pybind11::function function) {
-  static pybind11::handle handler;  // Never freed: an op may warn while Python exits.
-  handler = function.release();
-  runtime::set_hazard_handler([](const std::string& message) {
-    const pybind11::gil_scoped_acquire gil;
-    handler(message);
-  });
-}
-
 }  // namespace
 
 void bind_runtime(pybind11::module_& module) {
@@ -36,6 +27,7 @@ void bind_runtime(pybind11::module_& module) {
   module.def("device_count", [] { return int{runtime::device_count()}; });
   module.def("current_device", [] { return int{runtime::current_device().index()}; });
   module.def("set_device", &runtime::set_current_device);
+  module.def("refuse_device", torch::wrap_pybind_function(runtime::refuse_device));
   module.def("mark_in_use", &runtime::mark_in_use);
   module.def("is_in_use", &runtime::is_in_use);
   module.def("is_in_bad_fork", &runtime::is_in_bad_fork);
@@ -55,8 +47,6 @@ void bind_runtime(pybind11::module_& module) {
   });
   module.def("memory_limit", &ampdrv::pool::limit);
   module.def("set_memory_limit", &ampdrv::pool::set_limit);
-  module.def("set_hazard_handler", &set_hazard_handler);
-  module.def("warn_of_refusal", &runtime::warn_of_refusal);
 }
 
 }  // namespace torch_ampdev::python

@@ -50,9 +50,10 @@ enum class Shortage { device, host };
                                  : "The device lives in the host's memory, of which " +
                                        format_size(ampdrv::host_memory_available()) +
                                        " is free. Free some tensors, or use a smaller batch.";
+  const std::string amount = bytes >> 60 ? "more than 1EB memory" : format_size(bytes);
   C10_THROW_ERROR(OutOfMemoryError,
                   c10::str(c10::DeviceTypeName(device.type(), /*lower_case=*/!is_cuda_mode()),
-                           " out of memory. Tried to allocate ", format_size(bytes), ". ", device,
+                           " out of memory. Tried to allocate ", amount, ". ", device,
                            " has a total capacity of ", format_size(pool::limit(device.index())),
                            ", of which ", format_size(allocated), " is allocated. ", advice));
 }

@@ -34,11 +34,20 @@ c10::Device current_device() { return {identity().device_type, current_index}; }
 
 void set_current_device(c10::DeviceIndex index) { current_index = resolve_device(index).index(); }
 
+void refuse_device(int64_t index) {
+  constexpr int kCudaErrorInvalidDevice = 101;
+  throw c10::AcceleratorError(
+      {__func__, __FILE__, __LINE__}, kCudaErrorInvalidDevice,
+      c10::str(is_cuda_mode() ? "CUDA error: invalid device ordinal\nGPU device may be out of "
+                                "range, do you have enough GPUs? The ordinal is "
+                              : "ampdev error: invalid device ordinal ",
+               index, ". The device count is ", +device_count(),
+               "; set AMPDEV_DEVICE_COUNT before the import for more."));
+}
+
 c10::Device resolve_device(c10::DeviceIndex index) {
   if (index == -1) return current_device();
-  TORCH_CHECK(index >= 0 && index < device_count(), identity().name,
-              " error: invalid device ordinal ", +index, ". The device count is ", +device_count(),
-              "; set AMPDEV_DEVICE_COUNT before the import for more.");
+  if (index < 0 || index >= device_count()) refuse_device(index);
   return {identity().device_type, index};
 }
 

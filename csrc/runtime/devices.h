@@ -14,6 +14,7 @@ void set_current_device(c10::DeviceIndex index);
 
 // The device with this index, where -1 means the current one. Throws if there is none.
 c10::Device resolve_device(c10::DeviceIndex index);
+[[noreturn]] void refuse_device(int64_t index);
 
 // Marks the device as used by this process. As on CUDA, that throws in a child that was forked
 // after the parent's first use.

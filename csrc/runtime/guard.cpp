@@ -6,6 +6,7 @@
 
 #include "ampdrv/settings.h"
 #include "compat/device_guard.h"
+#include "runtime/asserts.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 
@@ -18,6 +19,12 @@ using Event = std::chrono::steady_clock::time_point;
 thread_local std::array<c10::StreamId, ampdrv::kMaxDevices> current_streams{};
 std::atomic<c10::StreamId> last_stream_id{0};
 void (*wait_for_device)(c10::DeviceIndex) = nullptr;
+
+// Each way of asking whether work is done would report its failure.
+bool is_done() {
+  check_for_failed_assert(/*waits=*/true);
+  return true;
+}
 
 // Ops run synchronously, so a stream is only a name and there is never anything to wait for.
 class Guard final : public compat::DeviceGuardBase {
@@ -61,10 +68,11 @@ class Guard final : public compat::DeviceGuardBase {
     current_streams[previous.device_index()] = stream.id();
     return previous;
   }
-  bool queryStream(const c10::Stream&) const override { return true; }
-  void synchronizeStream(const c10::Stream&) const override {}
+  bool queryStream(const c10::Stream&) const override { return is_done(); }
+  void synchronizeStream(const c10::Stream&) const override { is_done(); }
   void synchronizeDevice(c10::DeviceIndex index) const override {
     const c10::Device device = resolve_device(index);
+    is_done();
     if (wait_for_device) wait_for_device(device.index());
   }
 
@@ -79,8 +87,8 @@ class Guard final : public compat::DeviceGuardBase {
     delete static_cast<Event*>(event);
   }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
-  void synchronizeEvent(void*) const override {}
+  bool queryEvent(void*) const override { return is_done(); }
+  void synchronizeEvent(void*) const override { is_done(); }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     TORCH_CHECK_VALUE(start && end,
                       "Both events must be recorded before calculating elapsed time.");

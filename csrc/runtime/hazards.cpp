@@ -2,14 +2,24 @@
 
 #include <atomic>
 
+#include "runtime/strict.h"
+
 namespace torch_ampdev::runtime {
 namespace {
 
-void warn_through_c10(const std::string& message) { TORCH_WARN(message); }
+void warn_through_c10(const std::string& message) {
+  TORCH_CHECK(!is_strict(), message);
+  TORCH_WARN(message);
+}
 
 std::atomic<void (*)(const std::string&)> hazard_handler = &warn_through_c10;
+std::atomic<bool> strict = false;
 
 }  // namespace
+
+bool is_strict() { return strict; }
+
+void set_strict(bool is_on) { strict = is_on; }
 
 void warn_of_hazard(const std::string& message) { hazard_handler.load()(message); }
 

@@ -4,6 +4,7 @@
 
 #include "compat/cuda_hooks.h"
 #include "runtime/allocator.h"
+#include "runtime/asserts.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
 #include "runtime/identity.h"
@@ -52,7 +53,10 @@ class CudaHooks final : public CommonHooks<at::CUDAHooksInterface> {
   bool hasCUDA() const override { return true; }
   int getNumGPUs() const override { return device_count(); }
   c10::DeviceIndex current_device() const override { return getCurrentDevice(); }
-  void deviceSynchronize(c10::DeviceIndex index) const override { resolve_device(index); }
+  void deviceSynchronize(c10::DeviceIndex index) const override {
+    resolve_device(index);
+    check_for_failed_assert(/*waits=*/true);
+  }
   c10::Allocator* getCUDADeviceAllocator() const override { return device_allocator(); }
   std::string showConfig() const override { return "  - CUDA is emulated by torch_ampdev\n"; }
 };

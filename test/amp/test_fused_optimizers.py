@@ -52,6 +52,7 @@ def test_dense_parameters_in_any_order_give_the_loops_result(device, make, optio
     torch.testing.assert_close(weight.cpu().double(), control, atol=tolerance, rtol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore::torch_ampdev.HazardWarning")
 @pytest.mark.parametrize("dampening", [0, 0.5])
 def test_sgd_starts_its_momentum_after_skipped_steps_and_a_checkpoint(device, dampening):
     def make(weights, **options):
@@ -75,6 +76,36 @@ def test_sgd_starts_its_momentum_after_skipped_steps_and_a_checkpoint(device, da
         optimizer = make(weights, fused=True)
         optimizer.load_state_dict(saved)
     assert [w.tolist() for w in weights] == [c.tolist() for c in controls]
+
+
+def sgd_after(device, *overflows):
+    """Weights and their fused optimizer, after steps that overflow or do not."""
+    weights = [torch.ones(size, device=device) for size in (3, 0, 3)]
+    optimizer = optim.SGD(weights, lr=0.5, momentum=0.5, fused=True)
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    for overflow in overflows:
+        optimizer.found_inf = torch.tensor(float(overflow), device=device)
+        optimizer.step()
+    del optimizer.found_inf
+    return weights, optimizer
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_the_step_after_a_skipped_first_one_is_a_hazard(device):
+    sgd_after(device, False, True, False)
+    _, optimizer = sgd_after(device, True, True)
+    with pytest.warns(torch_ampdev.HazardWarning, match="first step was skipped"):
+        optimizer.step()
+    optimizer.step()
+
+
+@pytest.mark.usefixtures("strict")
+def test_in_strict_mode_that_step_changes_no_weight(device):
+    weights, optimizer = sgd_after(device, True)
+    with pytest.raises(torch_ampdev.HazardWarning):
+        optimizer.step()
+    assert torch.cat(weights).tolist() == [1] * 6
 
 
 def adam_step(device, moment_dtype):

@@ -1,5 +1,8 @@
+import warnings
+
 import pytest
 import torch
+from support import refused_on_a_gpu
 from torch.testing import assert_close
 
 SAME_DEVICE = "Expected all tensors to be on the same device"
@@ -89,3 +92,26 @@ def test_a_generator_must_be_of_the_tensors_kind(device):
 def test_numpy_needs_a_move_first(device):
     with pytest.raises(TypeError, match=r"Use Tensor\.cpu\(\)"):
         torch.ones(2, device=device).numpy()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x, cpu: torch.mm(x, x, out=cpu), "got self is on .*, different from .* on cpu"),
+        (lambda x, cpu: torch.exp(x, out=cpu), "found at least two devices"),
+        (lambda x, cpu: x.addcdiv(x, cpu), "found at least two devices"),
+        (lambda x, cpu: torch.addcmul(cpu[0, 0], x, x), "CPU Scalar support for self"),
+    ],
+)
+def test_each_kind_of_op_has_cudas_words(device, call, words):
+    with pytest.raises(RuntimeError, match=words):
+        call(torch.ones(2, 2, device=device), torch.ones(2, 2))
+
+
+def test_foreach_add_takes_a_cpu_scalar_only_where_it_loops(device):
+    x, scalar = torch.ones(2, device=device), torch.tensor(2.0)
+    with refused_on_a_gpu("scalar tensor expected to be on"):
+        assert torch._foreach_add([x], scalar, alpha=1.0)[0].tolist() == [3, 3]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert torch._foreach_add([x.half()], scalar, alpha=1.0)[0].tolist() == [3, 3]

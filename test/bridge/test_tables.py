@@ -108,8 +108,9 @@ def test_every_name_in_the_tables_is_an_op():
     assert unknown_names(_C.table_rows()) == too_new
 
 
-def test_every_name_among_the_effects_and_placements_is_an_ops_argument():
-    assert unmatched_families(_C.effect_selectors() + _C.placement_selectors()) == set()
+def test_every_name_among_the_effects_placements_and_asserts_is_an_ops_argument():
+    selectors = _C.effect_selectors() + _C.placement_selectors() + _C.assert_selectors()
+    assert unmatched_families(selectors) == set()
 
 
 def test_no_rule_misses_a_sibling_overload():

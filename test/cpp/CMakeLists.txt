@@ -4,8 +4,8 @@ project(TorchAmpdevTests LANGUAGES CXX)
 
 find_package(TorchAmpdev REQUIRED)
 
-add_executable(amp_tests main.cpp autocast_test.cpp grad_scaler_test.cpp sparse_test.cpp
-                         state_test.cpp training_test.cpp)
+add_executable(amp_tests main.cpp asserts_test.cpp autocast_test.cpp grad_scaler_test.cpp
+                         sparse_test.cpp state_test.cpp training_test.cpp)
 target_link_libraries(amp_tests PRIVATE TorchAmpdev::torch_ampdev)
 target_compile_options(amp_tests PRIVATE -Wall -Wextra -Werror)
 # Parsing libtorch's headers is most of the build, so do it once.

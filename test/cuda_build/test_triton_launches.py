@@ -158,7 +158,7 @@ def test_an_assertion_is_checked_only_when_debugging(x):
         assert tl.load(x) > 100, "too small"
 
     kernel[(1,)](x)
-    with pytest.raises(RuntimeError, match=r"device-side assert .* too small"):
+    with pytest.raises(torch.AcceleratorError, match=r"device-side assert .*\n.*too small"):
         kernel[(1,)](x, debug=True)
 
 

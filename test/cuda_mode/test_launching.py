@@ -54,9 +54,9 @@ def test_a_script_and_its_children_see_the_gpu(tmp_path):
 
 def test_a_module(tmp_path):
     (tmp_path / "job.py").write_text(
-        "import os, sys; print(os.environ['AMPDEV_AS_CUDA'], sys.argv[1])"
+        "import os, sys; print(*map(os.getenv, ['AMPDEV_AS_CUDA', 'AMPDEV_STRICT']), sys.argv[1])"
     )
-    assert ampdev_run("-m", "job", "--help", cwd=tmp_path).stdout == "1 --help\n"
+    assert ampdev_run("--strict", "-m", "job", "--help", cwd=tmp_path).stdout == "1 1 --help\n"
 
 
 def test_a_command_gets_signals_as_it_would_alone(tmp_path):
@@ -85,12 +85,21 @@ def test_on_a_gpu():
     assert torch.cuda.get_device_name(torch.ones(1).cuda().device) == "a100"
 """
 
+LOSES_THE_GPU = """
+def test_an_assert():
+    torch.ones(1).cuda().requires_grad_()[torch.tensor([1])].sum().backward()
+    with pytest.raises(torch.AcceleratorError, match="test_gated.py"):
+        torch.cuda.synchronize()
+"""
 
-def test_pytest_runs_gpu_gated_tests(tmp_path):
-    (tmp_path / "test_gated.py").write_text(GATED)
-    output = python("-m", "pytest", "--ampdev", "--ampdev-model=a100", cwd=tmp_path).stdout
-    assert "1 passed" in output
-    assert output.count("the GPU is emulated on the CPU (1 x a100)") == 1
+
+def test_pytest_runs_gpu_gated_tests_and_exits_cleanly_from_a_lost_gpu(tmp_path):
+    (tmp_path / "test_gated.py").write_text(GATED + LOSES_THE_GPU)
+    options = ["--ampdev", "--ampdev-model=a100", "--ampdev-strict"]
+    result = python("-m", "pytest", *options, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert "2 passed" in result.stdout
+    assert result.stdout.count("the GPU is emulated on the CPU (1 x a100)") == 1
 
 
 def test_without_the_option_pytest_does_not_even_import_torch(tmp_path):

@@ -72,6 +72,7 @@ def test_an_instruction_set_may_be_spelt_as_intel_does(monkeypatch):
         ("AMPDEV_MEMORY", ["16", " 16 "], "did you mean 16GiB?"),
         ("AMPDEV_MAX_ISA", ["sse"], "generic, avx2, avx512"),
         ("AMPDEV_AS_CUDA", ["maybe"], "1, true"),
+        ("AMPDEV_STRICT", ["very"], "1, true"),
     ],
 )
 def test_a_bad_value_names_the_variable_and_the_valid_values(name, values, advice):

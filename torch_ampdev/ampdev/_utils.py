@@ -32,10 +32,7 @@ def existing_index(device: DeviceLike) -> int:
     """The index of a device that exists. `None` is the current one."""
     index = _get_device_index(device, optional=True)
     if not 0 <= index < _C.device_count():
-        raise RuntimeError(
-            f"{device_type} error: invalid device ordinal {index}. The device count is "
-            f"{_C.device_count()}; set AMPDEV_DEVICE_COUNT before the import for more."
-        )
+        _C.refuse_device(index)
     return index
 
 

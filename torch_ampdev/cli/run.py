@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-from ampdev_plugins.launch import OPTIONS, enter_cuda_mode, naming_the_option
+from ampdev_plugins.launch import OPTIONS, enter_cuda_mode, how_to_parse, naming_the_option
 from torch_ampdev._native import _C
 from torch_ampdev.numerics import whole_program
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | command) [its arguments]"
     parser.allow_abbrev = False
     for option, (_, placeholder, text) in OPTIONS.items():
-        parser.add_argument(f"--{option}", metavar=placeholder, help=text)
+        parser.add_argument(f"--{option}", help=text, **how_to_parse(placeholder))
     parser.add_argument(
         "--report", metavar="FILE", help="watch for overflow, and write a .html or .json report"
     )

@@ -1,5 +1,6 @@
 """Storages and legacy tensor types, for which torch's C++ calls CUDA's allocator by name."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -11,6 +12,9 @@ from torch_ampdev.ampdev import tensor_types
 _LAST = 99  # A priority among torch's deserializers.
 _base: Any = torch._C.StorageBase
 _set_default_tensor_type = torch._C._set_default_tensor_type
+_torchs_types = {
+    kind.__name__: kind for kind in torch._tensor_classes if kind.is_cuda and not kind.is_sparse
+}
 _type_chose_the_device = False
 
 
@@ -50,6 +54,11 @@ def _resize_on_device(self: torch.UntypedStorage, size: int) -> torch.UntypedSto
 def _set_default_type_and_device(tensor_type: Any, *args: Any, **kwargs: Any) -> None:
     global _type_chose_the_device
     is_cuda = isinstance(tensor_type, tensor_types._TensorType)
+    if is_cuda:
+        with contextlib.suppress(TypeError):  # A CPU build refuses it.
+            return _set_default_tensor_type(
+                _torchs_types[tensor_type.__qualname__], *args, **kwargs
+            )
     on_the_cpu = getattr(torch, tensor_type.__qualname__) if is_cuda else tensor_type
     _set_default_tensor_type(on_the_cpu, *args, **kwargs)
     if is_cuda or _type_chose_the_device:

@@ -4,6 +4,7 @@
 #include "compat/foreach.h"
 #include "ops/copy.h"
 #include "ops/prelude.h"
+#include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -84,12 +85,13 @@ Results fused_adam(const Call& call) {
 // even if that one was skipped. So a skipped first step fills them with -0.0, which means "not
 // started". It adds like any zero, and it survives a checkpoint.
 bool is_unstarted(const Tensor& buffer) {
-  return AT_DISPATCH_FLOATING_TYPES_AND2(
-      at::kHalf, at::kBFloat16, buffer.scalar_type(), "sgd", [&] {
-        const scalar_t* values = buffer.const_data_ptr<scalar_t>();
-        return std::all_of(values, values + buffer.numel(),
-                           [](double value) { return value == 0 && std::signbit(value); });
-      });
+  return buffer.numel() > 0 &&
+         AT_DISPATCH_FLOATING_TYPES_AND2(
+             at::kHalf, at::kBFloat16, buffer.scalar_type(), "sgd", [&] {
+               const scalar_t* values = buffer.const_data_ptr<scalar_t>();
+               return std::all_of(values, values + buffer.numel(),
+                                  [](double value) { return value == 0 && std::signbit(value); });
+             });
 }
 
 void fused_sgd(const Call& call) {
@@ -104,10 +106,15 @@ void fused_sgd(const Call& call) {
     return;
   }
 
-  // Only dampening makes the first step differ from a later one on a buffer of zeros.
-  const bool start_matters = !buffers.empty() && call["dampening"].toDouble() != 0;
+  // Before any weight moves, since it may throw.
+  if (!is_first_step && std::ranges::any_of(buffers, is_unstarted)) {
+    runtime::warn_of_hazard(
+        "Fused SGD's first step was skipped for an overflow, so a GPU now takes its momentum from "
+        "uninitialized memory. Here the momentum starts with this step. Pass fused=False, or start "
+        "the GradScaler at a scale that does not overflow.");
+  }
   for (size_t item = 0; item < lists[kParameterList].size(); ++item) {
-    const bool starts = is_first_step || (start_matters && is_unstarted(buffers[item]));
+    const bool starts = is_first_step || (!buffers.empty() && is_unstarted(buffers[item]));
     Stack one = call.with({{"is_first_step", starts}});
     for (size_t position = 0; position < lists.size(); ++position) {
       if (!lists[position].empty()) one[position] = Tensors{lists[position][item]};
@@ -115,7 +122,7 @@ void fused_sgd(const Call& call) {
     // The CPU's 16-bit kernel updates only the few weights that are left after its vector loop.
     step_in_float(call, std::move(one));
     // Gradients of -0.0 must not look like a skipped step.
-    if (start_matters && is_unstarted(buffers[item])) buffers[item].zero_();
+    if (!buffers.empty() && is_unstarted(buffers[item])) buffers[item].zero_();
   }
 }
 

@@ -5,6 +5,7 @@
 #include "bridge/aliases.h"
 #include "ops/checks.h"
 #include "ops/pointwise/formulas.h"
+#include "ops/pointwise/integer_division.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -49,6 +50,7 @@ Results multiply_by_scalar(const Call& call, const Tensor& a, const Tensor& b) {
 
 // CUDA's remainder and quotient are in fp32, where the CPU rounds each to 16 bits.
 Results divide_and_floor(const Call& call, const Tensor& a, const Tensor& b) {
+  if (Results by_zero = divide_integers_by_zero(call)) return by_zero;
   const bool are_alike = a.dim() > 0 && b.dim() > 0 && a.dtype() == b.dtype();
   return are_alike ? widen_to_float(call) : round_device_scalar(call, a, b);
 }
@@ -57,6 +59,7 @@ Results divide_and_floor(const Call& call, const Tensor& a, const Tensor& b) {
 Results divide_by_scalar(const Call& call, const Tensor& self, const Tensor& divisor,
                          std::optional<std::string_view> rounding) {
   if (rounding == "floor") return divide_and_floor(call, self, divisor);
+  if (Results by_zero = rounding ? divide_integers_by_zero(call) : kLeaveToAten) return by_zero;
   if (!was_on_cpu(divisor) || rounding || self.is_complex() || divisor.is_complex()) {
     return round_device_scalar(call, self, divisor);
   }
@@ -95,6 +98,7 @@ Results add_scaled_pair(const Call& call, const Tensor& a, const Tensor& b, cons
 // ATen's vector code gives NaN where the quotient overflows.
 template <bool kHasDivisorsSign>
 Results exact_remainder(const Call& call, const IValue& dividend, const IValue& divisor) {
+  if (Results by_zero = divide_integers_by_zero(call)) return by_zero;
   const auto tensor_of = [](const IValue& value) {
     return value.isTensor() ? value.toTensor()
                             : at::native::wrapped_scalar_tensor(value.toScalar());

@@ -11,6 +11,7 @@ from triton._C.libtriton import interpreter as native
 from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from torch_ampdev._native import _C
 from torch_ampdev.libraries.triton import libdevice, products
 from torch_ampdev.libraries.triton.formats import decode, encode, numpy_dtype
 from torch_ampdev.libraries.triton.memory import Memory
@@ -215,7 +216,7 @@ class Builder(InterpreterBuilder):
 
     def create_assert(self, condition: Any, message: str) -> None:
         if not condition:
-            raise RuntimeError(f"CUDA error: device-side assert triggered. {self.place}: {message}")
+            _C.fail_assert(str(self.place), message)
 
     def create_assume(self, condition: Any) -> None:
         if not condition:
