@@ -115,6 +115,17 @@ class Isa(enum.Enum):
 
 def best_isa() -> Isa: ...
 def active_isa() -> Isa: ...
+def passes_that_cudnn_rounds(
+    groups: int,
+    channels: int,
+    filters: int,
+    taps: int,
+    positions: int,
+    has_channels_last: bool,
+    is_strided: bool,
+    has_overlap: bool,
+    /,
+) -> tuple[bool, bool, bool]: ...
 def set_max_isa(isa: Isa, /) -> None: ...
 
 # csrc/python/numerics.cpp

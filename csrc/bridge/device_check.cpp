@@ -15,6 +15,7 @@ using Rule = DeviceCheck::Rule;
 const std::pair<Selector, Rule> kPlacements[] = {
     {{{"copy"}}, Rule::anywhere},
     {{{"bernoulli"}, "p"}, Rule::anywhere},
+    {{{"_cudnn_ctc_loss"}}, Rule::anywhere},
     {{{"index", "_index_put_impl"}, "indices"}, Rule::or_cpu},
     // The binary ops that native_functions.yaml exempts from the generated device check. They leave
     // it to TensorIterator, which takes a CPU scalar for either input.

@@ -35,8 +35,9 @@ struct KernelTable {
 
   int64_t indirect_panel_columns;
   void (*indirect_gemm)(const IndirectGemm& product);
-  // For these two, the format is fp16 or bf16.
-  void (*widen_box)(const void* stored, Format format, float* wide, const Box& box);
+  // For these two, the format is fp32, fp16 or bf16. Only fp32 is ever rounded to TF32.
+  void (*widen_box)(const void* stored, Format format, bool rounds_to_tf32, float* wide,
+                    const Box& box);
   void (*narrow_box)(const float* wide, void* stored, Format format, const Box& box);
 
   void (*cast)(const void* source, Format source_format, void* target, Format target_format,

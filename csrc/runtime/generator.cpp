@@ -20,7 +20,10 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
       : GeneratorImpl(device, c10::DispatchKeySet(identity().dense_key)) {}
 
   uint64_t current_seed() const override { return state_->seed; }
-  void set_current_seed(uint64_t seed) override { *state_ = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override {
+    *state_ = {seed, 0};
+    for_rnn_dropout.reset();
+  }
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
     return state_->seed;
@@ -47,6 +50,7 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     std::memcpy(&state, bytes.data(), size);
     set_offset(state.offset);
     state_->seed = state.seed;
+    for_rnn_dropout.reset();
   }
 
   // These share the state, where the two above copy it.
@@ -60,6 +64,8 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     TORCH_CHECK(source, "Expected a ", identity().name, " Generator");
     state_ = source->state_;
   }
+
+  std::optional<at::Generator> for_rnn_dropout;
 
  private:
   PhiloxGenerator* clone_impl() const override {
@@ -89,6 +95,19 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
 
 at::Generator make_generator(c10::DeviceIndex index) {
   return at::make_generator<PhiloxGenerator>(resolve_device(index));
+}
+
+at::Generator rnn_dropout_generator(c10::DeviceIndex index) {
+  auto& source = *default_generator(index).get<PhiloxGenerator>();
+  const std::lock_guard lock(source.mutex_);
+  if (!source.for_rnn_dropout) {
+    const uint64_t offset = source.get_offset();
+    source.set_offset(offset + 4);
+    source.for_rnn_dropout = make_generator(index);
+    source.for_rnn_dropout->set_current_seed(
+        c10::twang_mix64(c10::twang_mix64(source.current_seed()) ^ offset));
+  }
+  return *source.for_rnn_dropout;
 }
 
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words) {

@@ -16,6 +16,10 @@ struct PhiloxState {
 const at::Generator& default_generator(c10::DeviceIndex index);
 at::Generator make_generator(c10::DeviceIndex index);
 
+// The generator of the dropout between cuDNN's RNN layers. It takes its seed from the default one,
+// at its first use after that was seeded or given a state.
+at::Generator rnn_dropout_generator(c10::DeviceIndex index);
+
 // Returns the state, and moves the offset on by `words`, rounded up to a multiple of 4.
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words);
 

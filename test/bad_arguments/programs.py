@@ -165,6 +165,12 @@ LOSSES = [
     ),
     lambda t: F.ctc_loss(t(9, 2, 5), t.below(4, 2, 3) + 1, [9, 8], [3, 2]),
     lambda t: aten._ctc_loss(t(9, 2, 5), t.below(4, 5) + 1, t.of(9, 8), t.of(3, 2)),
+    lambda t: aten._cudnn_ctc_loss(
+        t(9, 2, 5).float(), t.below(4, 5).int() + 1, [9, 9], [3, 2], 0, True, False
+    ),
+    lambda t: aten._cudnn_ctc_loss(
+        t(9, 2, 5).float(), t.below(4, 5).int() + 1, t.of(9, 9), t.of(3, 2), 0, True, False
+    ),
 ]
 
 

@@ -27,7 +27,9 @@ MIXED = {
 @pytest.mark.parametrize("places", [("{}", "cpu"), ("cpu", "{}"), ("{}:0", "{}:1")])
 def test_mixing_devices_raises(device, name, places):
     a, b = (torch.ones(2, 2, device=place.format(device)) for place in places)
-    with pytest.raises(RuntimeError, match=SAME_DEVICE):
+    # As on a GPU, a convolution compares the types first.
+    compares_types = name == "conv" and a.is_cuda and b.is_cpu
+    with pytest.raises(RuntimeError, match="and weight type" if compares_types else SAME_DEVICE):
         MIXED[name](a, b)
 
 

@@ -10,7 +10,8 @@ NAMES = [f"op{index}" for index in range(200)]
 
 def test_conformance_holds_in_cuda_mode():
     setup = "import torch_ampdev; assert torch_ampdev.device_type == 'cuda'"
-    run_conformance("cuda mode", setup=setup, AMPDEV_AS_CUDA="1")
+    # The reference is the CPU's fp32.
+    run_conformance("cuda mode", setup=setup, AMPDEV_AS_CUDA="1", NVIDIA_TF32_OVERRIDE="0")
 
 
 def test_conformance_holds_without_the_speed_kernels():

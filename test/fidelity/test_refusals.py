@@ -12,7 +12,7 @@ MISSING_KERNELS = {
     "bmm": (torch.int64, lambda x: x[0] @ x[0], "baddbmm_cuda.* 'Long'"),
     "mv": (torch.int64, lambda x: x[0, 0] @ x[0, 0, 0], "addmv_impl_cuda.* 'Long'"),
     "dot": (torch.int64, lambda x: x[0, 0, 0] @ x[0, 0, 0], "dot.* 'Long'"),
-    "conv2d": (torch.int64, lambda x: F.conv2d(x, x), "not implemented for 'Long'|engine"),
+    "conv2d": (torch.int64, lambda x: F.conv2d(x, x), "not implemented for 'Long'|for Long"),
     "avg_pool2d": (torch.int64, lambda x: F.avg_pool2d(x, 2), "not implemented for 'Long'"),
     "avg_pool3d": (torch.int64, lambda x: F.avg_pool3d(x, 2), "not implemented for 'Long'"),
     "max_pool2d": (torch.int32, lambda x: F.max_pool2d(x, 2), "not implemented for 'Int'"),

@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
@@ -27,6 +28,33 @@ def test_a_16_bit_lstm_follows_float64(device, batch_first, bidirectional, bias)
     for ours, exact in zip(run(device), run("cpu", torch.float64), strict=True):
         assert (ours.dtype, ours.shape) == (torch.float16, exact.shape)
         assert (ours.cpu() - exact).abs().max() <= 6 * 2**-10 * exact.abs().max()
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"proj_size": 3}),
+        (nn.LSTM, {"bias": False}),
+        (nn.GRU, {}),
+        (nn.RNN, {"nonlinearity": "relu"}),
+        (nn.RNN, {"bias": False}),
+    ],
+)
+def test_every_kind_of_layer_matches_the_cpu(device, kind, options, is_packed):
+    layer = kind(4, 6, 2, batch_first=True, bidirectional=True, dtype=torch.float64, **options)
+    widths = [layer.proj_size or 6, 6] if kind is nn.LSTM else [6]
+    given = [torch.randn(3, 5, 4), *(torch.randn(4, 3, width) for width in widths)]
+
+    def run(where):
+        x, *state = leaves = [t.to(where, torch.float64).requires_grad_() for t in given]
+        if is_packed:
+            x = pack_padded_sequence(x, [2, 5, 4], batch_first=True, enforce_sorted=False)
+        outputs = tree_leaves(layer.to(where)(x, state if kind is nn.LSTM else state[0]))
+        loss = sum(output.square().sum() for output in outputs)
+        return *outputs, *torch.autograd.grad(loss, [*leaves, *layer.parameters()])
+
+    assert_close(run(device), run("cpu"), check_device=False)
 
 
 def test_an_lstm_works_under_checkpointing(device):

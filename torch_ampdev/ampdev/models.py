@@ -142,5 +142,5 @@ def is_bf16_supported(including_emulation: bool = False) -> bool:
 
 
 def is_tf32_supported() -> bool:
-    """Whether the model has TF32. The device always multiplies fp32 in full precision."""
+    """Whether the model's capability has TF32. Only CUDA mode uses it, on NVIDIA's cards."""
     return _C.current_model().major >= 8

@@ -1,7 +1,8 @@
 """NVIDIA's libraries, as `torch.backends` and `torch.cuda.tunable` see them.
 
 Every GPU install has them, so programs compare versions, choose among them and tune them. ATen's
-C++ is still told that there are none, and so runs our kernels. A setting is only remembered.
+C++ is still told that there are none, and so runs our kernels. Those follow the switches
+for TF32, fp16 sums and cuDNN, which ATen holds. The settings here are only remembered.
 """
 
 import collections
@@ -12,6 +13,7 @@ import torch
 from torch_ampdev._compat.patching import provide, replace, returning
 
 _CUDNN_VERSION = 91002
+_CUDNN_RNN_MODES = ("RNN_RELU", "RNN_TANH", "LSTM", "GRU")
 _MIB = 1 << 20
 
 
@@ -19,6 +21,8 @@ def install() -> None:
     cudnn: Any = torch.backends.cudnn
     replace(torch._C, _has_cudnn=True)
     replace(cudnn.m, _init=returning(True), __cudnn_version=_CUDNN_VERSION)
+    replace(torch, _use_cudnn_rnn_flatten_weight=returning(True))
+    replace(cudnn.rnn, get_cudnn_mode=_CUDNN_RNN_MODES.index)
     _remember("_cuda_{}_cudnn_benchmark_limit", 10)
     provide(torch._C, _has_magma=True)
     provide(torch.cuda, has_magma=True)

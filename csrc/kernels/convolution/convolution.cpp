@@ -18,6 +18,7 @@ DirectConvolution forward_pass(const Convolution& problem) {
   const auto& [filter, channel, depth, height, width] = problem.weight.strides;
   DirectConvolution direct = {
       .format = problem.format,
+      .rounds_to_tf32 = problem.rounds_to_tf32,
       .groups = problem.groups,
       .channels = problem.input_channels,
       .filters = problem.output_channels,

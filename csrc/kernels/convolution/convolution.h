@@ -25,7 +25,8 @@ struct Volumes {
 
 // A convolution in fewer dimensions leaves the first axes as they are. No size may be 0.
 struct Convolution {
-  Format format;  // fp16 or bf16.
+  Format format;        // fp32, fp16 or bf16.
+  bool rounds_to_tf32;  // Each value that is multiplied.
   int64_t batch;
   int64_t groups;
   int64_t input_channels;  // Of a group, as are the output's.

@@ -40,7 +40,8 @@ struct Operand {
 };
 
 struct DirectConvolution {
-  Format format;  // fp16 or bf16.
+  Format format;        // fp32, fp16 or bf16.
+  bool rounds_to_tf32;  // Each value that is multiplied.
   int64_t groups;
   int64_t channels;  // Of a group, as are the filters.
   int64_t filters;

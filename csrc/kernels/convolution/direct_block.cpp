@@ -143,8 +143,8 @@ void BlockWorker::widen_patch(const ConvolutionBlock& block) {
   }
   if (has_zeros) std::fill_n(patch_, patch_floats_, 0.F);
   if (is_outside) return;
-  kernels_.widen_box(element_at(source.data, from, problem_.format), problem_.format, patch_ + to,
-                     box);
+  kernels_.widen_box(element_at(source.data, from, problem_.format), problem_.format,
+                     problem_.rounds_to_tf32, patch_ + to, box);
 }
 
 void BlockWorker::accumulate(const ConvolutionBlock& block, const Rows& rows, const Rows& steps) {
@@ -156,14 +156,14 @@ void BlockWorker::accumulate(const ConvolutionBlock& block, const Rows& rows, co
   Box box = steps.box(width);
   box[kWindowAxes] = {width, steps.filter_stride, 1};
   box.back() = {whole, width * steps.filter_stride, panel_stride_};
-  kernels_.widen_box(steps.data, problem_.format, panels_, box);
+  kernels_.widen_box(steps.data, problem_.format, problem_.rounds_to_tf32, panels_, box);
   if (rest != 0) {
     float* const panel = panels_ + whole * panel_stride_;
     std::fill_n(panel, steps.count() * width, 0.F);
     box[kWindowAxes].count = rest;
     box.back() = {};
     kernels_.widen_box(element_at(steps.data, whole * width * steps.filter_stride, problem_.format),
-                       problem_.format, panel, box);
+                       problem_.format, problem_.rounds_to_tf32, panel, box);
   }
 
   const float* first_tap = patch_;

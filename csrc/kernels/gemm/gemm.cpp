@@ -103,6 +103,8 @@ void gemm(const Gemm& problem) {
     return for_each_tiled_block(problem, kernels.gemm_blocking, kernels.gemm_scale_c);
   }
 
+  if (problem.rounds_to_tf32) return multiply_packed(kernels, problem);  // No other path rounds.
+
   // The path decides the order of the sums, so it is chosen before the product is cut into blocks.
   const Gemm flipped = transposed(problem);
   for (const Contiguity order : {Contiguity::along_k, Contiguity::along_n}) {

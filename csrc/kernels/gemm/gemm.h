@@ -38,6 +38,7 @@ struct Gemm {
   // Both or neither: m and n more factors, for the rows and the columns of a * b.
   const float* row_scales = nullptr;
   const float* column_scales = nullptr;
+  bool rounds_to_tf32 = false;  // Each value of a and b, before it is multiplied.
 
   Format format_of_b() const { return b_format.value_or(input_format); }
 };

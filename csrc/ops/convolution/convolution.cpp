@@ -2,9 +2,14 @@
 
 #include <ATen/TracerMode.h>
 
+#include <span>
+
 #include "bridge/bridge.h"
 #include "kernels/isa.h"
 #include "ops/checks.h"
+#include "ops/convolution/backends.h"
+#include "ops/copy.h"
+#include "ops/precision.h"
 #include "ops/requirements.h"
 #include "ops/widen.h"
 
@@ -27,10 +32,11 @@ class ConvolutionCall {
     if (has_plain_tensors()) {
       measure(list("stride"), list("padding"), list("dilation"), list("output_padding"));
     }
+    if (!output_sizes.empty()) tf32 = choose_tf32_passes(call, output_sizes);
   }
 
   // False for bad arguments too, which are left to ATen for its messages.
-  bool suits_our_kernel() const { return !output_sizes.empty(); }
+  bool suits_our_kernel() const { return !output_sizes.empty() && is_within_limits_; }
 
   bool is_like_input(const Tensor& tensor, at::IntArrayRef sizes) const {
     return tensor.dtype() == input.dtype() && tensor.layout() == at::kStrided && !tensor.is_neg() &&
@@ -46,9 +52,10 @@ class ConvolutionCall {
   }
 
   // A transposed convolution is an ordinary one with its input and output exchanged.
-  kernels::Convolution problem(const Tensor& images, const Tensor& filters,
-                               const Tensor& outputs) const {
+  kernels::Convolution problem(const Tensor& images, const Tensor& filters, const Tensor& outputs,
+                               bool rounds_to_tf32) const {
     return {.format = *format_of(input.scalar_type()),
+            .rounds_to_tf32 = rounds_to_tf32,
             .batch = input.size(0),
             .groups = groups_,
             .input_channels = weight.size(1),
@@ -62,7 +69,8 @@ class ConvolutionCall {
   const Tensor input;
   const Tensor weight;
   const bool is_transposed;
-  at::DimVector output_sizes;
+  at::DimVector output_sizes;  // Empty for bad arguments.
+  Tf32Passes tf32;
 
  private:
   static kernels::Volumes as_volumes(const Tensor& tensor) {
@@ -74,27 +82,27 @@ class ConvolutionCall {
   }
 
   bool has_plain_tensors() const {
-    return is_16_bit_float(input.scalar_type()) && input.dim() >= 3 && input.dim() <= 5 &&
-           weight.dim() == input.dim() && is_like_input(input, input.sizes()) &&
-           is_like_input(weight, weight.sizes()) && input.numel() > 0 && weight.numel() > 0 &&
-           groups_ > 0 && weight.size(0) % groups_ == 0 &&
+    return (is_16_bit_float(input.scalar_type()) || input.scalar_type() == at::kFloat) &&
+           input.dim() >= 3 && input.dim() <= 5 && weight.dim() == input.dim() &&
+           is_like_input(input, input.sizes()) && is_like_input(weight, weight.sizes()) &&
+           input.numel() > 0 && weight.numel() > 0 && groups_ > 0 &&
+           weight.size(0) % groups_ == 0 &&
            input.size(1) == (is_transposed ? weight.size(0) : weight.size(1) * groups_);
   }
 
   void measure(at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation,
                at::IntArrayRef output_padding) {
-    constexpr int64_t kMaxStride = 64, kMaxPadding = 1 << 30;
+    constexpr int64_t kMaxStride = 64, kMaxLength = 1 << 30;
     const size_t rank = input.dim() - 2;
     for (const at::IntArrayRef list : {stride, padding, dilation, output_padding}) {
       if (list.size() != rank) return;
     }
     at::DimVector sizes = {input.size(0),
                            is_transposed ? weight.size(1) * groups_ : weight.size(0)};
-    int64_t reach = 1;
+    double reach = 1;
     for (size_t i = 0; i < rank; ++i) {
-      if (stride[i] < 1 || stride[i] > kMaxStride || dilation[i] < 1 ||
-          dilation[i] > kernels::kMaxConvolutionReach || padding[i] < 0 ||
-          padding[i] > kMaxPadding || output_padding[i] < 0 ||
+      if (std::min(stride[i], dilation[i]) < 1 || std::min(padding[i], output_padding[i]) < 0 ||
+          std::max({stride[i], dilation[i], padding[i]}) > kMaxLength ||
           output_padding[i] >= std::max(stride[i], dilation[i])) {
         return;
       }
@@ -104,7 +112,10 @@ class ConvolutionCall {
           is_transposed ? (given - 1) * stride[i] - 2 * padding[i] + covered + output_padding[i]
                         : (given + 2 * padding[i] - covered + stride[i]) / stride[i];
       reach *= covered;
-      if (made < 1 || reach > kernels::kMaxConvolutionReach) return;
+      if (made < 1) return;
+      is_within_limits_ &= stride[i] <= kMaxStride &&
+                           dilation[i] <= kernels::kMaxConvolutionReach &&
+                           reach <= kernels::kMaxConvolutionReach;
       sizes.push_back(made);
       axes_[3 - rank + i] = {is_transposed ? made : given,
                              is_transposed ? given : made,
@@ -117,28 +128,45 @@ class ConvolutionCall {
   }
 
   const int64_t groups_;
+  bool is_within_limits_ = true;
   std::array<kernels::ConvolutionAxis, 3> axes_;
 };
 
+// ATen unfolds small convolutions into matmuls.
+bool onednn_would_round_convolution() {
+  return onednn_would_round(at::Float32Op::CONV) || onednn_would_round(at::Float32Op::MATMUL);
+}
+
 // oneDNN is the fastest where the CPU has instructions for the format. Without them its 16-bit
-// kernels are many times slower than its fp32 ones.
-bool is_left_to_aten(at::ScalarType type) {
+// kernels are many times slower than its fp32 ones. It has no TF32.
+bool is_left_to_aten(at::ScalarType type, bool rounds_to_tf32) {
+  if (type == at::kFloat) return !rounds_to_tf32 && !onednn_would_round_convolution();
   return !is_16_bit_float(type) || (kernels::has_native_dot(*format_of(type)) && at::hasMKLDNN() &&
                                     at::globalContext().userEnabledMkldnn());
 }
 
+// For the shapes that our kernel does not take. The first `rounded` arguments go to TF32.
+Stack convolve_wide_by_aten(const Call& call, size_t rounded) {
+  Stack stack = call.values.vec();
+  for (IValue& value : std::span(stack).first(rounded)) value = rounded_to_tf32(value.toTensor());
+  Call changed = call;
+  changed.values = stack;
+  return onednn_would_round_convolution() ? widen_to_double(changed) : widen_to_float(changed);
+}
+
 Results convolve(const Call& call, const Tensor& input) {
-  if (is_left_to_aten(input.scalar_type())) return kLeaveToAten;
+  if (is_left_to_aten(input.scalar_type(), has_tf32())) return kLeaveToAten;
   const ConvolutionCall conv(call);
+  if (is_left_to_aten(input.scalar_type(), conv.tf32.output)) return kLeaveToAten;
   const Tensor bias = call.tensor("bias");
   if (!conv.suits_our_kernel() ||
       (bias.defined() && !conv.is_like_input(bias, conv.output_sizes[1]))) {
-    return widen_to_float(call);
+    return convolve_wide_by_aten(call, conv.tf32.output ? 2 : 0);
   }
   const Tensor wide_bias = bias.defined() ? widened(bias).contiguous() : bias;
   const Tensor output = conv.new_result(conv.output_sizes);
   (conv.is_transposed ? kernels::convolve_into_input : kernels::convolve_into_output)(
-      conv.problem(conv.input, conv.weight, output),
+      conv.problem(conv.input, conv.weight, output, conv.tf32.output),
       bias.defined() ? wide_bias.const_data_ptr<float>() : nullptr);
   return Stack{output};
 }
@@ -156,39 +184,81 @@ Tensor bias_gradient(const Tensor& upstream) {
 
 // ATen takes a weight's format from all its strides, and fails if that of a size-1 dimension hides
 // that its channels are last.
-Results backward_by_aten(const Call& call, const Tensor& input, const Tensor& weight) {
+Stack backward_by_aten(const Call& call, const Tensor& input, const Tensor& weight,
+                       const c10::List<bool>& wanted) {
   constexpr auto kFormat = at::MemoryFormat::ChannelsLast;
-  if (input.suggest_memory_format() != kFormat || weight.suggest_memory_format() == kFormat ||
-      weight.is_contiguous() || !weight.is_contiguous(kFormat)) {
-    return kLeaveToAten;
-  }
-  return call.run_cpu_kernel(call.with({{"weight", weight.clone(kFormat)}}));
+  const bool hides_format = input.suggest_memory_format() == kFormat &&
+                            weight.suggest_memory_format() != kFormat && !weight.is_contiguous() &&
+                            weight.is_contiguous(kFormat);
+  return call.run_cpu_kernel(call.with(
+      {{"weight", hides_format ? weight.clone(kFormat) : weight}, {"output_mask", wanted}}));
 }
 
-Results convolve_backward(const Call& call, const Tensor& upstream, const Tensor& input,
-                          const Tensor& weight) {
-  if (is_left_to_aten(upstream.scalar_type())) return backward_by_aten(call, input, weight);
-  const ConvolutionCall conv(call);
-  if (!conv.suits_our_kernel() || !conv.is_like_input(upstream, conv.output_sizes)) {
-    return widen_to_float(call);
-  }
+Stack convolve_backward(const Call& call, const Tensor& upstream, const Tensor& input,
+                        const Tensor& weight) {
+  const at::ScalarType type = upstream.scalar_type();
   const c10::List<bool> wanted = call["output_mask"].toBoolList();
+  if (is_left_to_aten(type, has_tf32())) return backward_by_aten(call, input, weight, wanted);
+  const ConvolutionCall conv(call);
+  const bool rounds = type == at::kFloat &&
+                      ((wanted.get(0) && conv.tf32.input) || (wanted.get(1) && conv.tf32.weight));
+  if (is_left_to_aten(type, rounds)) return backward_by_aten(call, input, weight, wanted);
+  if (!conv.suits_our_kernel() || !conv.is_like_input(upstream, conv.output_sizes)) {
+    Stack gradients = convolve_wide_by_aten(call, rounds ? 3 : 0);
+    if (rounds && wanted.get(2)) gradients[2] = bias_gradient(upstream);  // It is no product.
+    return gradients;
+  }
   Tensor to_input, to_weight;
-  if (wanted.get(0)) {
+  if (wanted.get(0) && is_left_to_aten(type, conv.tf32.input)) {
+    // With as few channels as an image has, oneDNN is much the faster.
+    to_input = backward_by_aten(call, input, weight, {true, false, false})[0].toTensor();
+  } else if (wanted.get(0)) {
     to_input = conv.new_result(conv.input.sizes());
     (conv.is_transposed ? kernels::convolve_into_output : kernels::convolve_into_input)(
-        conv.problem(to_input, conv.weight, upstream), nullptr);
+        conv.problem(to_input, conv.weight, upstream, conv.tf32.input), nullptr);
   }
   if (wanted.get(1)) {
     to_weight = conv.new_result(conv.weight.sizes());
-    kernels::convolve_into_weight(conv.problem(conv.input, to_weight, upstream));
+    kernels::convolve_into_weight(conv.problem(conv.input, to_weight, upstream, conv.tf32.weight));
   }
   return Stack{to_input, to_weight, wanted.get(2) ? bias_gradient(upstream) : Tensor()};
 }
 
+// ATen's layouts are the CPU's, and our kernel's are cuDNN's usual ones. "ampdev" keeps them.
+template <auto kKernel>
+Results in_cuda_layout(const Call& call) {
+  Results results = bridge::invoke_typed(kKernel, call);
+  if (!runtime::is_cuda_mode()) return results;
+  if (!results) results = call.run_cpu_kernel(call.values.vec());
+  const at::MemoryFormat format = cuda_convolution_format(call);
+  for (IValue& value : *results) {
+    const Tensor result = value.isTensor() ? value.toTensor() : Tensor();
+    if (!result.defined() || result.dim() < 3 || result.numel() == 0) continue;
+    // The stride of a size of 1 counts too, since the next op takes its layout from all of them.
+    const Tensor laid_out = contiguous(result.dim() == 3 ? result.unsqueeze(2) : result, format);
+    laid_out.unsafeGetTensorImpl()->empty_tensor_restride(format);
+    value = result.dim() == 3 ? laid_out.squeeze(2) : laid_out;
+  }
+  return results;
+}
+
+// On a GPU this comes before the check of the devices.
+void check_parameter_types(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  if (!input.defined() || !weight.defined() || input.is_cpu()) return;
+  TORCH_CHECK(!bias.defined() || bias.dtype() == input.dtype(), "Input type (", input.dtype(),
+              ") and bias type (", bias.dtype(), ") should be the same");
+  for (const auto& [name, parameter] : {std::pair{"weight", &weight}, {"bias", &bias}}) {
+    TORCH_CHECK(!parameter->defined() || input.options().type_equal(parameter->options()),
+                "Input type (", input.toString(), ") and ", name, " type (", parameter->toString(),
+                ") should be the same");
+  }
+}
+
 // torch.jit.trace records not this op but the `_convolution` that its composite calls, so that one
 // must be given the device's tensors.
-Results convolve_unless_tracing(const Arguments& call) {
+Results convolve_unless_tracing(const Arguments& call, const Tensor& input, const Tensor& weight,
+                                const Tensor& bias) {
+  if (runtime::is_cuda_mode()) check_parameter_types(input, weight, bias);
   if (at::tracer::impl::is_dispatch_enabled()) return kLeaveToAten;
   static const auto& bridged = *new auto(std::make_shared<bridge::BridgedOp>(call.op));
   return bridged->run(call.values);
@@ -200,10 +270,9 @@ AMPDEV_DEVICE_OPS(table) { table.add(structure, {"convolution"}, convolve_unless
 
 // These are composites that choose a kernel by device, so they must see CPU tensors.
 AMPDEV_HOST_KERNELS(table) {
-  table.check(cuda_rule, {"convolution", "_convolution"},
-              lacks("slow_conv2d_cuda", is_integer, "input"));
-  table.add(cuda_rule, {"convolution", "_convolution"}, convolve);
-  table.add(cuda_rule, {"convolution_backward"}, convolve_backward);
+  table.check(cuda_rule, {"convolution", "_convolution"}, check_convolution_dtype);
+  table.add(cuda_rule, {"convolution", "_convolution"}, in_cuda_layout<convolve>);
+  table.add(cuda_rule, {"convolution_backward"}, in_cuda_layout<convolve_backward>);
   // The CPU sums in 16 bits.
   table.add(cuda_rule, {"col2im.*"}, on_contiguous({"out"}, widen_to_float));
   table.check(cuda_rule, {"slow_conv3d_forward.*"}, refuse_cpu_only_op);

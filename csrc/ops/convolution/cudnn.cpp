@@ -8,11 +8,12 @@ Tensor cudnn_convolve(const Arguments& call, const Tensor& input, const Tensor& 
                       at::IntArrayRef padding) {
   const IValue& output_padding = call.find("output_padding");
   const bool is_transposed = !output_padding.isNone();
-  return at::convolution(
+  return at::_convolution(
       input, weight, {}, call["stride"].toDimVector(), padding, call["dilation"].toDimVector(),
       is_transposed,
       is_transposed ? output_padding.toDimVector() : at::DimVector(padding.size(), 0),
-      call["groups"].toInt());
+      call["groups"].toInt(), call["benchmark"].toBool(), call["deterministic"].toBool(),
+      /*cudnn_enabled=*/true, call["allow_tf32"].toBool());
 }
 
 }  // namespace

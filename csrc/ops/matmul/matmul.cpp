@@ -5,9 +5,11 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 
+#include "ampdrv/models.h"
 #include "kernels/gemm/gemm.h"
 #include "kernels/isa.h"
 #include "ops/copy.h"
+#include "ops/precision.h"
 #include "ops/widen.h"
 
 namespace torch_ampdev::ops {
@@ -63,22 +65,59 @@ bool shares_memory(const Tensor& a, const Tensor& b) {
   return a.is_alias_of(b) && at::get_overlap_status(a, b) != at::MemOverlapStatus::No;
 }
 
+// Tensor cores add 16 products at a time to each sum. Where the output is too small to fill the
+// card, cuBLAS splits a long sum into parts, and then adds those, in fp16 too.
+void multiply_with_fp16_sums(const Tensor& out, const Tensor& a, const Tensor& b,
+                             const Tensor& addend, float alpha, float beta) {
+  constexpr int64_t kStep = 16, kPart = 1024, kTileValues = 128 * 128;
+  const int64_t depth = a.size(-1);
+  const bool splits =
+      depth > 2 * kPart && out.numel() < kTileValues * ampdrv::current_model().multiprocessors;
+  const int64_t part = splits ? kPart : depth;
+  const Tensor total = at::zeros(out.sizes(), at::kHalf), sums = at::empty_like(total);
+  for (int64_t first = 0; first < depth; first += part) {
+    for (int64_t k = first; k < std::min(first + part, depth); k += kStep) {
+      multiply_into(sums, a.slice(-1, k, k + kStep), b.slice(-2, k, k + kStep),
+                    k > first ? sums : Tensor());
+    }
+    total.add_(sums);
+  }
+  const Tensor result = widened(total).mul_(alpha);
+  copy_into(out, addend.defined() && beta != 0 ? result.add_(addend, beta) : result);
+}
+
 }  // namespace
 
+ProductPrecision cublas_precision(const Tensor& a, const Tensor& b) {
+  if (a.scalar_type() == at::kHalf) {
+    return cublas_sums_in_fp16() ? ProductPrecision::fp16_sums : ProductPrecision::full;
+  }
+  // With a side of 1 it takes a kernel for vectors, which has no TF32.
+  const bool rounds = c10::toRealValueType(a.scalar_type()) == at::kFloat && cublas_uses_tf32() &&
+                      a.dim() >= 2 && b.dim() >= 2 &&
+                      std::min({a.size(-2), a.size(-1), b.size(-1)}) > 1;
+  return rounds ? ProductPrecision::tf32_operands : ProductPrecision::full;
+}
+
 void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& addend,
-                   float alpha, float beta) {
+                   float alpha, float beta, ProductPrecision precision) {
   if (out.numel() == 0) return;
+  if (precision == ProductPrecision::fp16_sums && alpha != 0) {
+    return multiply_with_fp16_sums(out, a, b, addend, alpha, beta);
+  }
   if (shares_memory(out, a) || shares_memory(out, b) ||
       (addend.defined() && !addend.is_same(out) && shares_memory(out, addend))) {
     const Tensor apart = at::empty(out.sizes(), out.options());
-    multiply_into(apart, a, b, addend, alpha, beta);
+    multiply_into(apart, a, b, addend, alpha, beta, precision);
     out.copy_(apart);
     return;
   }
-  if ((addend.defined() || alpha == 1) && is_faster_on_onednn(out, a, addend)) {
+  const bool rounds_to_tf32 = precision == ProductPrecision::tf32_operands;
+  const bool suits_aten = (addend.defined() || alpha == 1) && !rounds_to_tf32;
+  if (suits_aten && is_faster_on_onednn(out, a, addend)) {
     return multiply_on_onednn(out, a, b, addend, alpha, beta);
   }
-  if ((addend.defined() || alpha == 1) && is_batch_of_tiny_products(out, a)) {
+  if (suits_aten && is_batch_of_tiny_products(out, a)) {
     return copy_into(out, addend.defined()
                               ? at::baddbmm(widened(addend), widened(a), widened(b), beta, alpha)
                               : at::bmm(widened(a), widened(b)));
@@ -94,6 +133,7 @@ void multiply_into(const Tensor& out, const Tensor& a, const Tensor& b, const Te
       .a = as_matrices(a.const_data_ptr(), a),
       .b = as_matrices(b.const_data_ptr(), b),
       .out = as_matrices(out.mutable_data_ptr(), out),
+      .rounds_to_tf32 = rounds_to_tf32,
   };
   if (addend.defined()) {
     problem.beta = beta;
@@ -119,9 +159,13 @@ struct Product {
     return sizes;
   }
 
-  bool is_for_our_kernel() const {
-    return is_16_bit_float(a.scalar_type()) ||
-           (a.scalar_type() == at::kFloat && a.dim() >= 2 && b.dim() >= 2 &&
+  bool is_for_our_kernel(ProductPrecision precision) const {
+    if (precision != ProductPrecision::full) return true;
+    if (a.scalar_type() != at::kFloat) {
+      return is_16_bit_float(a.scalar_type()) && bridge::are_speed_kernels_on();
+    }
+    return onednn_would_round(at::Float32Op::MATMUL) ||
+           (a.dim() >= 2 && b.dim() >= 2 && bridge::are_speed_kernels_on() &&
             is_faster_than_aten_in_fp32(a.size(-2) * b.size(-1), a.size(-1)));
   }
 
@@ -141,15 +185,24 @@ struct Product {
 template <int64_t kRank>
 std::optional<Tensor> add_product(const Call& call, const Tensor& addend, const Tensor& a,
                                   const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+  const ProductPrecision precision = cublas_precision(a, b);
+  if (precision == ProductPrecision::tf32_operands && a.is_complex()) {
+    if (b.dtype() != a.dtype()) return kLeaveToAten;
+    Stack stack = call.values.vec();
+    const size_t first = addend.defined() ? 1 : 0;
+    stack[first] = rounded_to_tf32(a);
+    stack[first + 1] = rounded_to_tf32(b);
+    return call.run_cpu_kernel(std::move(stack))[0].toTensor();
+  }
   Product product{addend, a, b, beta, alpha, call.destination()};
-  if (!product.is_for_our_kernel() || !product.is_valid(kRank)) return kLeaveToAten;
+  if (!product.is_for_our_kernel(precision) || !product.is_valid(kRank)) return kLeaveToAten;
   if (product.out.defined()) {
     at::native::resize_output(product.out, product.shape());
     at::assert_no_internal_overlap(product.out);
   } else {
     product.out = at::detail::empty_cpu(product.shape(), a.scalar_type());
   }
-  multiply_into(product.out, a, b, addend, alpha.toFloat(), beta.toFloat());
+  multiply_into(product.out, a, b, addend, alpha.toFloat(), beta.toFloat(), precision);
   return std::move(product.out);
 }
 
@@ -161,7 +214,9 @@ std::optional<Tensor> multiply_matrices(const Call& call, const Tensor& a, const
 std::optional<Tensor> multiply_by_vector(const Call& call, const Tensor& self, const Tensor& matrix,
                                          const Tensor& vector, const Scalar& beta,
                                          const Scalar& alpha) {
-  if (!is_16_bit_float(vector.scalar_type()) || vector.dim() != 1 || self.dim() > 1) {
+  const ProductPrecision precision = cublas_precision(matrix, vector);
+  if (!Product{self, matrix, vector, beta, alpha, {}}.is_for_our_kernel(precision) ||
+      vector.dim() != 1 || self.dim() > 1) {
     return kLeaveToAten;
   }
   const Tensor out = call.destination();
@@ -175,19 +230,36 @@ std::optional<Tensor> multiply_by_vector(const Call& call, const Tensor& self, c
   at::assert_no_internal_overlap(out);
   const Tensor column = out.unsqueeze(1);
   multiply_into(column, matrix, factor, self.is_same(out) ? column : addend, alpha.toFloat(),
-                beta.toFloat());
+                beta.toFloat(), precision);
   return out;
+}
+
+// For ops whose CPU kernels multiply through oneDNN.
+Results in_double_if_onednn_rounds(const Call& call, const Tensor& self) {
+  if (self.scalar_type() != at::kFloat || !onednn_would_round(at::Float32Op::MATMUL)) {
+    return kLeaveToAten;
+  }
+  return widen_to_double(call);
+}
+
+// In 16 bits ATen gives NaN.
+Stack exponentiate_matrix(const Call& call, const Tensor& self) {
+  const bool would_round = self.is_floating_point() && onednn_would_round(at::Float32Op::MATMUL);
+  return would_round ? widen_to_double(call) : widen_to_float(call);
 }
 
 }  // namespace
 
+// Where no switch is set, these are for speed: ATen's 16-bit kernels are many times slower.
 // The functional forms would reach the same kernels by decomposing, with two more dispatches.
 AMPDEV_HOST_KERNELS(table) {
-  table.add(speed, {"mm", "mm.out"}, multiply_matrices<2>);
-  table.add(speed, {"bmm", "bmm.out"}, multiply_matrices<3>);
-  table.add(speed, {"addmm", "addmm.out"}, add_product<2>);
-  table.add(speed, {"baddbmm", "baddbmm.out"}, add_product<3>);
-  table.add(speed, {"addmv.out"}, multiply_by_vector);
+  table.add(cuda_rule, {"mm", "mm.out"}, multiply_matrices<2>);
+  table.add(cuda_rule, {"bmm", "bmm.out"}, multiply_matrices<3>);
+  table.add(cuda_rule, {"addmm", "addmm.out"}, add_product<2>);
+  table.add(cuda_rule, {"baddbmm", "baddbmm.out"}, add_product<3>);
+  table.add(cuda_rule, {"addmv.out"}, multiply_by_vector);
+  table.add(structure, {"dot", "vdot"}, in_double_if_onednn_rounds);
+  table.add(structure, {"linalg_matrix_exp"}, exponentiate_matrix);
 }
 
 }  // namespace torch_ampdev::ops

@@ -4,12 +4,19 @@
 
 namespace torch_ampdev::ops {
 
+// What a product loses besides its one rounding.
+enum class ProductPrecision { full, tf32_operands, fp16_sums };
+
+// The one that cuBLAS would give to a @ b under torch's switches.
+ProductPrecision cublas_precision(const at::Tensor& a, const at::Tensor& b);
+
 // out = alpha * a @ b + beta * addend on the fastest kernel, summed in fp32 and rounded once.
 //
 // These are CPU tensors that the caller has checked: matrices, or batches of them, in fp32, fp16 or
 // bf16. `out` has the result's shape, and the inputs' dtype or fp32. `addend` is undefined, or has
 // out's dtype and broadcasts to it.
 void multiply_into(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
-                   const at::Tensor& addend = {}, float alpha = 1, float beta = 1);
+                   const at::Tensor& addend = {}, float alpha = 1, float beta = 1,
+                   ProductPrecision precision = ProductPrecision::full);
 
 }  // namespace torch_ampdev::ops

@@ -5,22 +5,34 @@
 
 #include "ops/checks.h"
 #include "ops/matmul/matmul.h"
+#include "ops/precision.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
 at::DimVector checked_product_shape(const Tensor& a, const Tensor& b, int64_t rank,
-                                    at::ScalarType out_type) {
-  TORCH_CHECK(a.dim() == rank && b.dim() == rank, "Expected two ", rank, "D tensors, but got ",
-              a.dim(), "D and ", b.dim(), "D");
-  TORCH_CHECK(a.size(-1) == b.size(-2) && (rank == 2 || a.size(0) == b.size(0)),
-              "mat1 and mat2 shapes cannot be multiplied (", a.sizes(), " and ", b.sizes(), ")");
+                                    at::ScalarType out_type, const char* first) {
+  if (rank == 2) {
+    TORCH_CHECK(a.dim() == 2, first, " must be a matrix, got ", a.dim(), "-D tensor");
+    TORCH_CHECK(b.dim() == 2, "mat2 must be a matrix, got ", b.dim(), "-D tensor");
+    TORCH_CHECK(a.size(1) == b.size(0), "mat1 and mat2 shapes cannot be multiplied (", a.size(0),
+                "x", a.size(1), " and ", b.size(0), "x", b.size(1), ")");
+  } else {
+    TORCH_CHECK(a.dim() == 3, "batch1 must be a 3D tensor");
+    TORCH_CHECK(b.dim() == 3, "batch2 must be a 3D tensor");
+    TORCH_CHECK(a.size(0) == b.size(0) && a.size(2) == b.size(1),
+                "Expected size for first two dimensions of batch2 tensor to be: [", a.size(0), ", ",
+                a.size(2), "] but got: ", b.sizes().slice(0, 2), ".");
+  }
   TORCH_CHECK(a.dtype() == b.dtype(), "mat1 and mat2 must have the same dtype, but got ",
               a.scalar_type(), " and ", b.scalar_type());
   TORCH_CHECK(
       out_type == a.scalar_type() || (out_type == at::kFloat && is_16_bit_float(a.scalar_type())),
       "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs");
   check_kernel_dtype("addmm_cuda", a.scalar_type(), a.is_floating_point() || a.is_complex());
+  TORCH_CHECK(out_type == a.scalar_type() || a.scalar_type() != at::kHalf || !cublas_sums_in_fp16(),
+              "gemm input type at::Half and output type float is not supported with "
+              "allowFP16AccumulationCuBLAS");
   at::DimVector shape(a.sizes());
   shape.back() = b.size(-1);
   return shape;
@@ -29,12 +41,11 @@ at::DimVector checked_product_shape(const Tensor& a, const Tensor& b, int64_t ra
 template <int64_t kRank>
 Tensor add_product_to_dtype(const Call& call, Tensor addend, const Tensor& a, const Tensor& b,
                             at::ScalarType type, const Scalar& beta, const Scalar& alpha) {
-  const at::DimVector shape = checked_product_shape(a, b, kRank, type);
+  const at::DimVector shape =
+      checked_product_shape(a, b, kRank, type, addend.defined() ? "mat1" : "self");
   if (addend.defined()) {
     TORCH_CHECK(addend.scalar_type() == type || addend.dtype() == a.dtype(),
                 "self dtype must match either out_dtype or mat1 dtype");
-    TORCH_CHECK(kRank == 2 || addend.sizes().equals(shape),
-                "self must have the same shape as the output");
     addend = addend.to(type).expand(shape);
   }
 
@@ -44,8 +55,8 @@ Tensor add_product_to_dtype(const Call& call, Tensor addend, const Tensor& a, co
               "out_dtype must be the same as the dtype of the provided out tensor");
   at::native::resize_output(out, shape);
   at::assert_no_internal_overlap(out);
-  if (is_16_bit_float(a.scalar_type())) {
-    multiply_into(out, a, b, addend, alpha.toFloat(), beta.toFloat());
+  if (is_16_bit_float(a.scalar_type()) || type == at::kFloat) {
+    multiply_into(out, a, b, addend, alpha.toFloat(), beta.toFloat(), cublas_precision(a, b));
   } else if (kRank == 2) {
     at::addmm_out(out, addend.defined() ? addend : out, a, b, beta, alpha);
   } else {

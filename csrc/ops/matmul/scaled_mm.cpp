@@ -153,8 +153,8 @@ void compute_scaled(const ScaledProduct& product) {
   if (!is_narrowed) return;
   if (product.scale_result.defined()) wide.mul_(product.scale_result.item());
   // cuBLASLt saturates, whether or not this torch's cast does.
-  constexpr double kLargestE4m3 = 448;
-  if (out.scalar_type() == at::kFloat8_e4m3fn) wide.clamp_(-kLargestE4m3, kLargestE4m3);
+  const double largest = out.scalar_type() == at::kFloat8_e4m3fn ? 448 : 57344;
+  if (is_fp8(out.scalar_type())) wide.clamp_(-largest, largest);
   copy_into(out, wide);
 }
 

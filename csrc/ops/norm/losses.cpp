@@ -56,7 +56,7 @@ AMPDEV_HOST_KERNELS(table) {
 }
 
 AMPDEV_DEVICE_OPS(table) {
-  table.add(cuda_only, {"_use_cudnn_ctc_loss.*", "_use_miopen_ctc_loss.*"}, [] { return false; });
+  table.add(cuda_only, {"_use_miopen_ctc_loss.*"}, [] { return false; });
 }
 
 }  // namespace torch_ampdev::ops

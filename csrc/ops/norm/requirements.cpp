@@ -129,7 +129,7 @@ AMPDEV_HOST_KERNELS(table) {
           {when("reduction", at::Reduction::None, {counted({"grad_output"}, numel_of("target"))})});
   require(table, {"multi_margin_loss_backward.*", "multilabel_margin_loss_backward.*"},
           {check_has_gradient});
-  require(table, {"_ctc_loss.*"}, {check_labels});
+  require(table, {"_ctc_loss.*", "_cudnn_ctc_loss.*"}, {check_labels});
   require(table, {"_ctc_loss_backward.*"},
           {ranked({"log_probs", "log_alpha"}, exactly(3)), filled({"log_probs"}),
            counted({"grad", "neg_log_likelihood", "input_lengths", "target_lengths"},

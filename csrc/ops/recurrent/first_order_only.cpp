@@ -20,8 +20,10 @@ struct CudnnRnnGradient : torch::autograd::Function<CudnnRnnGradient> {
     TORCH_CHECK_NOT_IMPLEMENTED(
         false,
         "the derivative for '_cudnn_rnn_backward' is not implemented. Double backwards is not "
-        "supported for CuDNN RNNs. Run the forward pass under "
-        "torch.backends.cudnn.flags(enabled=False).");
+        "supported for CuDNN RNNs due to limitations in the CuDNN API. To run double backwards, "
+        "please disable the CuDNN backend temporarily while running the forward pass of your RNN. "
+        "For example: \nwith torch.backends.cudnn.flags(enabled=False):\n    output = "
+        "model(inputs)");
   }
 };
 

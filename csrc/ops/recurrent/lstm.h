@@ -1,12 +1,14 @@
 #pragma once
 
-#include "ops/prelude.h"
+#include "ops/recurrent/products.h"
 
 namespace torch_ampdev::ops {
 
-// Runs lstm.input as cuDNN does, with one product over all time steps for each layer's input, where
-// ATen's loop has one a step. The gradients cannot be differentiated again. Any other call is left
-// to ATen.
-Results lstm_with_whole_sequences(const Arguments& call);
+// Every step of an LSTM layer in one direction, from its inputs' products, as [step, batch, gate].
+// Gives each step's hidden state, and the last cell.
+std::pair<Tensor, Tensor> run_lstm_steps(const Tensor& from_inputs, const Tensor& hidden,
+                                         const Tensor& cell, const Tensor& weight,
+                                         const std::optional<Tensor>& input_bias,
+                                         const std::optional<Tensor>& hidden_bias, RnnTf32 tf32);
 
 }  // namespace torch_ampdev::ops

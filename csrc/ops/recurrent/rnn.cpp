@@ -1,15 +1,24 @@
-// What cuDNN adds to nn.RNN, nn.LSTM and nn.GRU. ATen's own loop over the cells does the work.
+// What cuDNN adds to nn.RNN, nn.LSTM and nn.GRU. Without cuDNN, ATen's loop over the cells runs.
 #include <ATen/autocast_mode.h>
+#include <ATen/native/RNN.h>
+#include <c10/util/ScopeExit.h>
 
+#include "ampdrv/models.h"
 #include "ops/recurrent/first_order_only.h"
-#include "ops/recurrent/lstm.h"
+#include "ops/recurrent/flat_weights.h"
+#include "ops/recurrent/layers.h"
 #include "ops/recurrent/requirements.h"
+#include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
 namespace {
 
+// Autocast gathers the weights as it casts them, so cuDNN finds nothing to warn of.
+constinit thread_local bool are_weights_from_autocast = false;
+
 bool would_use_cudnn(const Tensor& input) {
-  return at::globalContext().userEnabledCuDNN() && input.sym_numel() != 0;
+  return at::globalContext().userEnabledCuDNN() && input.sym_numel() != 0 &&
+         (input.scalar_type() != at::kBFloat16 || ampdrv::current_model().major >= 8);
 }
 
 bool is_traced_symbolically() {
@@ -28,28 +37,40 @@ Results autocast_rnn(const Arguments& call, const Tensor& input) {
   };
   Stack stack;
   for (const IValue& value : call.values) stack.push_back(bridge::replace_tensors(value, cast));
+  are_weights_from_autocast = true;
+  const auto restore = c10::make_scope_exit([] { are_weights_from_autocast = false; });
   call.op.callBoxed(stack);
   return stack;
 }
 
+void check_as_cudnn(const Arguments& call, const Tensor& input) {
+  const std::vector<Tensor> state = rnn_state(call), weights = call["params"].toTensorVector();
+  at::native::check_attributes(input, weights, state, /*check_dtype=*/true);
+  if (runtime::is_cuda_mode() && !are_weights_from_autocast) warn_if_weights_are_scattered(weights);
+  for (size_t index = 0; index < state.size(); ++index) {
+    AMPDEV_CHECK_AS_CUDA(state[index].is_contiguous(), "rnn: ", index == 0 ? "hx" : "cx",
+                         " is not contiguous. Call .contiguous() on it.");
+  }
+}
+
 // In evaluation, cuDNN keeps nothing for a backward pass.
-Stack differentiate_rnn(const Arguments& call, const Tensor& input) {
+Stack run_rnn(const Arguments& call, const Tensor& input) {
   const Tensor batch_sizes = call.tensor("batch_sizes");
   TORCH_CHECK(!batch_sizes.defined() || batch_sizes.is_cpu(),
               "batch_sizes tensor should be on CPU, but got ", batch_sizes.device());
   Stack stack = call.values.vec();
   if (is_traced_symbolically()) {  // Only Python's decomposition takes symbolic sizes.
     call.op.redispatchBoxed(
-        c10::DispatchKeySet({c10::DispatchKey::PythonDispatcher, runtime::identity().dense_key}),
-        &stack);
+        c10::DispatchKeySet({c10::DispatchKey::PythonDispatcher, c10::DispatchKey::CPU}), &stack);
     return stack;
   }
   check_rnn_arguments(call);
   const bool uses_cudnn = would_use_cudnn(input);
   Results fused;
   if (uses_cudnn && !has_other_derivatives()) {
+    check_as_cudnn(call, input);
     refuse_second_derivatives(stack);
-    if (bridge::are_speed_kernels_on()) fused = lstm_with_whole_sequences({call.op, stack});
+    fused = run_rnn_layers({call.op, stack});
   }
   Stack results = fused ? std::move(*fused) : call.run_cpu_kernel(std::move(stack));
   if (call["train"].toBool() || !uses_cudnn) return results;
@@ -70,7 +91,9 @@ AMPDEV_DEVICE_OPS(table) {
   for (const std::string kind : {"lstm", "gru", "rnn_tanh", "rnn_relu"}) {
     const bridge::Names names = {kind + ".input", kind + ".data"};
     table.add(cuda_rule, names, autocast_rnn, {runtime::identity().autocast_key});
-    table.add(cuda_rule, names, differentiate_rnn, {runtime::identity().autograd_key});
+    // Inference mode skips autograd's key.
+    table.add(cuda_rule, names, run_rnn,
+              {runtime::identity().autograd_key, runtime::identity().dense_key});
   }
 }
 

@@ -7,9 +7,18 @@
 #include "kernels/arch/elements.h"
 #include "kernels/arch/transpose.h"
 #include "kernels/table.h"
+#include "kernels/tf32.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
+
+// Narrowing copies from the scratch to a tensor, and the other two copy the other way.
+enum class Move { narrow, widen, round_to_tf32 };
+
+template <Move kMove>
+inline Floats moved(Floats values) {
+  return kMove == Move::round_to_tf32 ? Floats(round_to_tf32(Words(values))) : values;
+}
 
 struct Dim {
   int64_t count = 1;
@@ -22,25 +31,25 @@ inline int64_t whole_vector_at(int64_t index, int64_t count) {
   return std::min(index, count - kLanes);
 }
 
-template <typename Source, typename Target>
+template <Move kMove, typename Source, typename Target>
 void copy_rows(const Source* source, Target* target, const Dim run, const Dim rows) {
   const bool has_vectors = run.count >= kLanes && run.source == 1 && run.target == 1;
   for (int64_t row = 0; row < rows.count; ++row, source += rows.source, target += rows.target) {
     for (int64_t index = 0; index < run.count; index += kLanes) {
       if (has_vectors) {
         const int64_t at = whole_vector_at(index, run.count);
-        store(target + at, load(source + at));
+        store(target + at, moved<kMove>(load(source + at)));
       } else {
         const int64_t available = run.count - index;
         const Floats values = load_up_to(source + index * run.source, available, run.source);
-        store_up_to(target + index * run.target, values, available, run.target);
+        store_up_to(target + index * run.target, moved<kMove>(values), available, run.target);
       }
     }
   }
 }
 
 // The source is contiguous along `read`, and the target along `written`.
-template <typename Source, typename Target>
+template <Move kMove, typename Source, typename Target>
 [[gnu::flatten]] void copy_transposed(const Source* source, Target* target, const Dim read,
                                       const Dim written) {
   const auto transpose_square = [&](int64_t along_read, int64_t along_written) {
@@ -48,7 +57,7 @@ template <typename Source, typename Target>
     const int64_t j = whole_vector_at(along_written, written.count);
     Floats square[kLanes];
     unroll<kLanes>([&](int row) {
-      square[row] = load_up_to(source + (j + row) * written.source + i, read.count);
+      square[row] = moved<kMove>(load_up_to(source + (j + row) * written.source + i, read.count));
     });
     transpose(square);
     unroll<kLanes>([&](int row) {
@@ -56,7 +65,7 @@ template <typename Source, typename Target>
     });
   };
   // The scratch is in the cache and the tensor is not, so the loops follow the order of the tensor.
-  if constexpr (std::is_same_v<Target, float>) {
+  if constexpr (kMove != Move::narrow) {
     for (int64_t j = 0; j < written.count; j += kLanes) {
       for (int64_t i = 0; i < read.count; i += kLanes) transpose_square(i, j);
     }
@@ -131,10 +140,10 @@ class Dims {
   int rank_ = 0;
 };
 
-template <typename Source, typename Target>
+template <Move kMove, typename Source, typename Target>
 void copy_box(const Source* source, Target* target, const Box& box) {
   if (std::ranges::any_of(box, [](const BoxDim& dim) { return dim.count <= 0; })) return;
-  Dims dims(box, std::is_same_v<Target, float>);
+  Dims dims(box, kMove != Move::narrow);
   const Dim run = dims.take([](const Dim& dim) {
     return std::min<int64_t>(dim.count, kLanes) * (dim.target == 1 ? 2 : 1);
   });
@@ -142,13 +151,13 @@ void copy_box(const Source* source, Target* target, const Box& box) {
   const bool transposes = run.target == 1 && run.count >= kLanes && run.source != 1 &&
                           rows.source == 1 && rows.count > 2;
   const auto copy_plane = [&](int64_t from, int64_t to) {
-    transposes ? copy_transposed(source + from, target + to, rows, run)
-               : copy_rows(source + from, target + to, run, rows);
+    transposes ? copy_transposed<kMove>(source + from, target + to, rows, run)
+               : copy_rows<kMove>(source + from, target + to, run, rows);
   };
   // Each plane is copied while the next one is prefetched.
   std::optional<std::pair<int64_t, int64_t>> waiting;
   dims.for_each_point([&](int64_t from, int64_t to) {
-    if constexpr (std::is_same_v<Target, float>) {
+    if constexpr (kMove != Move::narrow) {
       prefetch_plane(source + from, run, rows, &Dim::source);
     } else {
       prefetch_plane(target + to, run, rows, &Dim::target);
@@ -161,13 +170,19 @@ void copy_box(const Source* source, Target* target, const Box& box) {
 
 }  // namespace
 
-void widen_box(const void* stored, Format format, float* wide, const Box& box) {
-  with_16_bit_type(format,
-                   [&]<typename T>() { copy_box(static_cast<const T*>(stored), wide, box); });
+void widen_box(const void* stored, Format format, bool rounds_to_tf32, float* wide,
+               const Box& box) {
+  if (rounds_to_tf32) {
+    return copy_box<Move::round_to_tf32>(static_cast<const float*>(stored), wide, box);
+  }
+  with_element_type(format, [&]<typename T>() {
+    copy_box<Move::widen>(static_cast<const T*>(stored), wide, box);
+  });
 }
 
 void narrow_box(const float* wide, void* stored, Format format, const Box& box) {
-  with_16_bit_type(format, [&]<typename T>() { copy_box(wide, static_cast<T*>(stored), box); });
+  with_element_type(
+      format, [&]<typename T>() { copy_box<Move::narrow>(wide, static_cast<T*>(stored), box); });
 }
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

@@ -4,6 +4,7 @@
 
 #include "kernels/arch/elements.h"
 #include "kernels/arch/transpose.h"
+#include "kernels/tf32.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 namespace {
@@ -127,6 +128,12 @@ void pack_a(const InputMatrices& a, Format format, int64_t rows, int64_t depth, 
 
 void pack_b(const InputMatrices& b, Format format, int64_t depth, int64_t columns, float* panels) {
   pack<kTileColumns>(transposed(b), format, columns, depth, panels);
+}
+
+void round_panels_to_tf32(float* panels, int64_t floats) {
+  for (int64_t i = 0; i < floats; i += kLanes) {
+    store(panels + i, Floats(round_to_tf32(Words(load(panels + i)))));
+  }
 }
 
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

@@ -25,4 +25,7 @@ constexpr int64_t packed_floats(int64_t width, int64_t lines, int64_t depth) {
 void pack_a(const InputMatrices& a, Format format, int64_t rows, int64_t depth, float* panels);
 void pack_b(const InputMatrices& b, Format format, int64_t depth, int64_t columns, float* panels);
 
+// Rounds packed panels to TF32 where they lie, in the cache.
+void round_panels_to_tf32(float* panels, int64_t floats);
+
 }  // namespace torch_ampdev::kernels::AMPDEV_ISA

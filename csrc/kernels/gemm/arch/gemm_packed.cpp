@@ -55,11 +55,17 @@ void gemm_packed(const Gemm& block, float* scratch) {
   for (int64_t k = 0; k < block.k; k += plan.depth) {
     const int64_t depth = std::min(plan.depth, block.k - k);
     pack_a(starting_at(block.a, format, 0, 0, k), format, block.m, depth, packed_a);
+    if (block.rounds_to_tf32) {
+      round_panels_to_tf32(packed_a, packed_floats(kTileRows, block.m, depth));
+    }
     float* sums = first_sums;
 
     for (int64_t column = 0; column < block.n; column += plan.columns) {
       const int64_t columns = std::min(plan.columns, block.n - column);
       pack_b(starting_at(block.b, b_format, 0, k, column), b_format, depth, columns, packed_b);
+      if (block.rounds_to_tf32) {
+        round_panels_to_tf32(packed_b, packed_floats(kTileColumns, columns, depth));
+      }
       const float* a_panel = packed_a;
 
       for (int64_t row = 0; row < block.m; row += kTileRows) {

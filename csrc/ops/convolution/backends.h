@@ -1,0 +1,20 @@
+// Which kernel a GPU gives a convolution to, and what follows from that.
+#pragma once
+
+#include "ops/convolution/cudnn_tf32.h"
+#include "ops/prelude.h"
+
+namespace torch_ampdev::ops {
+
+// The calls are of convolution, _convolution or convolution_backward.
+
+// CUDA has no kernel for integers.
+void check_convolution_dtype(const Call& call, const Tensor& input, const Tensor& weight);
+
+// The layout of every result on a GPU.
+at::MemoryFormat cuda_convolution_format(const Call& call);
+
+// The call's arguments must be valid, and give an output of these sizes.
+Tf32Passes choose_tf32_passes(const Call& call, at::IntArrayRef output_sizes);
+
+}  // namespace torch_ampdev::ops
