@@ -1,13 +1,16 @@
 // Layer, group and RMS norm. CUDA wants the parameters in the input's dtype, and saves the
 // statistics of layer and RMS norm in fp32.
 #include <ATen/EmptyTensor.h>
+#include <ATen/OpMathType.h>
 
+#include <cfloat>
 #include <span>
 
 #include "kernels/elementwise/row_norm.h"
 #include "ops/copy.h"
 #include "ops/dtypes.h"
 #include "ops/layouts.h"
+#include "ops/norm/short_rows.h"
 #include "ops/operands.h"
 #include "ops/widen.h"
 
@@ -39,8 +42,9 @@ class RowNormCall {
     const auto fits = [&](const Tensor& parameter) {
       return !parameter.defined() || is_like_input(parameter, shape_);
     };
-    return is_16_bit_float(input_.scalar_type()) && input_.numel() > 0 && !shape_.empty() &&
-           input_.dim() >= std::ssize(shape_) &&
+    const at::ScalarType type = input_.scalar_type();
+    return (is_16_bit_float(type) || (has_short_rows() && format_of(type))) && input_.numel() > 0 &&
+           !shape_.empty() && input_.dim() >= std::ssize(shape_) &&
            input_.sizes().slice(input_.dim() - shape_.size()) == shape_ && fits(weight_) &&
            fits(bias_);
   }
@@ -48,18 +52,27 @@ class RowNormCall {
   bool suits_our_backward(const Tensor& upstream, std::initializer_list<Tensor> statistics) const {
     return suits_our_kernel() && is_like_input(upstream, input_.sizes()) &&
            std::ranges::all_of(statistics, [&](const Tensor& saved) {
-             return saved.dtype() == at::kFloat && saved.is_contiguous() && saved.numel() == rows();
+             return saved.dtype() == wide_type() && saved.is_contiguous() &&
+                    saved.numel() == rows();
            });
   }
 
   Tensor new_statistics() const {
     at::DimVector sizes(input_.sizes());
     std::fill(sizes.end() - shape_.size(), sizes.end(), 1);
-    return at::detail::empty_cpu(sizes, at::kFloat);
+    return at::detail::empty_cpu(sizes, wide_type());
   }
 
   // Fills the statistics. RMS norm has no `means`.
   Tensor forward(double epsilon, const Tensor& means, const Tensor& inverse_deviations) {
+    if (has_short_rows()) {
+      const ShortRows short_rows{as_rows(input_), means, inverse_deviations};
+      short_rows.fill_statistics(epsilon);
+      Tensor output = short_rows.normalized();
+      if (weight_.defined()) output *= as_rows(weight_);
+      if (bias_.defined()) output += as_rows(bias_);
+      return narrowed(output, input_.sizes());
+    }
     const Tensor output = at::detail::empty_cpu(input_.sizes(), input_.scalar_type());
     kernels::normalize_rows(
         problem(means, inverse_deviations),
@@ -73,6 +86,16 @@ class RowNormCall {
     wanted[1] &= weight_.defined();
     wanted[2] &= bias_.defined();
     std::array<Tensor, 3> gradients;
+    if (has_short_rows()) {
+      const ShortRows short_rows{as_rows(input_), means, inverse_deviations};
+      const Tensor given = as_rows(upstream);
+      const Tensor weight = weight_.defined() ? as_rows(weight_) : given.new_ones({width()});
+      if (wanted[0])
+        gradients[0] = narrowed(short_rows.input_gradient(given, weight), input_.sizes());
+      if (wanted[1]) gradients[1] = narrowed((given * short_rows.normalized()).sum(0), shape_);
+      if (wanted[2]) gradients[2] = narrowed(given.sum(0), shape_);
+      return gradients;
+    }
     if (wanted[0]) gradients[0] = input_.new_empty(input_.sizes());
     const Tensor sums = wanted[1] || wanted[2] ? at::zeros({2, width()}, at::kFloat) : Tensor();
     kernels::normalize_rows_backward(
@@ -80,8 +103,7 @@ class RowNormCall {
         {values_(upstream), wanted[0] ? gradients[0].mutable_data_ptr() : nullptr,
          floats_of(sums)});
     for (const int index : {1, 2}) {
-      if (wanted[index])
-        gradients[index] = cast_to(sums[index - 1].view(shape_), input_.scalar_type());
+      if (wanted[index]) gradients[index] = narrowed(sums[index - 1], shape_);
     }
     return gradients;
   }
@@ -96,6 +118,14 @@ class RowNormCall {
   }
   int64_t width() const { return c10::multiply_integers(shape_); }
   int64_t rows() const { return input_.numel() / width(); }
+  bool has_short_rows() const { return width() <= kLongestShortRow; }
+  at::ScalarType wide_type() const { return at::toOpMathType(input_.scalar_type()); }
+  Tensor as_rows(const Tensor& tensor) const {
+    return widened(tensor).contiguous().view({-1, width()});
+  }
+  Tensor narrowed(const Tensor& wide, at::IntArrayRef sizes) const {
+    return cast_to(wide.view(sizes), input_.scalar_type());
+  }
 
   kernels::RowNorm problem(const Tensor& means, const Tensor& inverse_deviations) {
     return {*format_of(input_.scalar_type()),
@@ -172,8 +202,8 @@ std::tuple<Tensor, Tensor> rms_norm_forward(const Tensor& input, at::IntArrayRef
     return at::_fused_rms_norm(input, shape,
                                weight.defined() ? std::optional(weight) : std::nullopt, eps);
   const Tensor inverse_deviations = norm.new_statistics();
-  return {norm.forward(eps.value_or(std::numeric_limits<float>::epsilon()), {}, inverse_deviations),
-          inverse_deviations};
+  const double usual_eps = input.dtype() == at::kDouble ? DBL_EPSILON : FLT_EPSILON;
+  return {norm.forward(eps.value_or(usual_eps), {}, inverse_deviations), inverse_deviations};
 }
 
 std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tensor& input,

@@ -57,6 +57,17 @@ Results logit_gradient(const Call& call, const Tensor& upstream, const Tensor& i
   });
 }
 
+// CUDA multiplies by fp32's sixth, in fp64 too.
+template <bool kIsSwish>
+Results hard_gate(const Call& call, const Tensor& self) {
+  const Tensor out = call.destination();
+  if (self.dtype() != at::kDouble || (out.defined() && out.dtype() != at::kDouble))
+    return kLeaveToAten;
+  return map_values<1>(call, {self}, [](double x) {
+    return (kIsSwish ? x : 1) * std::clamp(x + 3, 0.0, 6.0) * (1.F / 6);
+  });
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
@@ -65,6 +76,8 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"clamp_max.*"}, clamp_from_above);
   table.add(cuda_rule, {"relu.*"}, rectify);
   table.add(cuda_rule, {"threshold.*", "threshold_backward.*"}, with_rounded("threshold"));
+  table.add(cuda_rule, {"hardsigmoid.*"}, hard_gate<false>);
+  table.add(cuda_rule, {"hardswish.*"}, hard_gate<true>);
   table.add(cuda_rule, {"softshrink.*"}, with_rounded("lambd"));
   table.add(cuda_rule, {"sigmoid_backward.*"}, stepwise_gradient<sigmoid_backward>);
   table.add(cuda_rule, {"tanh_backward.*"}, stepwise_gradient<tanh_backward>);
