@@ -57,7 +57,7 @@ REDUCTIONS = ("none", "mean")
 UNARY = """abs acos acosh angle asin asinh atan atanh cos cosh exp log logit rsqrt sigmoid sin sinh
     sqrt tan tanh trace gelu elu leaky_relu hardshrink hardsigmoid hardswish hardtanh softplus
     softshrink silu mish relu log_sigmoid glu zero clone diagonal poisson _standard_gamma
-    _sample_dirichlet bernoulli histc lgamma special_entr special_i1e prod"""
+    _sample_dirichlet bernoulli histc lgamma special_entr special_i0e prod"""
 BINARY = """add sub rsub mul div floor_divide igamma igammac binomial normal fmod remainder xlogy
     special_xlog1py clamp clamp_min clamp_max"""
 FILLS = "uniform_ normal_ log_normal_ exponential_ cauchy_ random_ bernoulli_"

@@ -38,7 +38,7 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule, {"sinh.*"}, up_to_overflow<[](auto x) { return std::sinh(x); }>);
   table.add(cuda_rule, {"lgamma.*"}, up_to_overflow<[](auto x) { return std::lgamma(x); }>);
   // The CPU rounds each step.
-  table.add(cuda_rule, {"logit.*", "special_entr.*", "special_i1e.*"}, widen_to_float);
+  table.add(cuda_rule, {"logit.*", "special_entr.*", "special_i0e.*"}, widen_to_float);
   if (!compat::kHas16BitAngle)
     table.check(cuda_rule, {"angle.*"}, lacks("angle_cuda", is_16_bit_float));
   table.keep_small_calls_on_one_thread({"acos.*", "asin.*", "atan.*", "ceil.*", "cos.*", "erf.*",
