@@ -56,7 +56,8 @@ AMPDEV_HOST_KERNELS(table) {
       {"avg_pool3d.*", "avg_pool3d_backward.*", "_adaptive_avg_pool3d", "adaptive_avg_pool3d.out"},
       on_contiguous({"out", "grad_input"}, average_in_float));
   // The CPU places the windows in 16 bits.
-  table.add(cuda_rule, {"fractional_max_pool2d.*", "fractional_max_pool3d.*"}, widen_to_float);
+  table.add(cuda_rule, {"fractional_max_pool2d.*", "fractional_max_pool3d.*"},
+            on_contiguous({"output", "indices"}, widen_to_float));
   table.add(cuda_rule, {"max_unpool2d.*"}, with_cuda_strides(row_major));
   table.check(cuda_rule, {"max_unpool2d.*", "max_unpool3d.*"}, check_unpooling_indices);
 

@@ -89,6 +89,7 @@ AMPDEV_HOST_KERNELS(table) {
     require(table, samplers,
             {ranked({"input", "grid"}, exactly(axes + 2)), shaped({"grad_output"}, sampled_shape)});
   }
+  require(table, {"reflection_pad3d.*"}, {counted({"padding"}, exactly(6))});
   // ATen skips an index of -1. In two dimensions CUDA skips any stray one, as pooling.cpp does.
   require(table, {"max_pool3d_with_indices_backward.*"}, {below({"indices"}, plane_size(3), -1)});
   require(table, {"adaptive_avg_pool3d_backward.grad_input"},

@@ -16,7 +16,7 @@ AMPDEV_HOST_KERNELS(table) {
   table.add(cuda_rule,
             {"reflection_pad2d.*", "reflection_pad3d.*", "replication_pad2d.*",
              "replication_pad3d.*", "pixel_shuffle", "pixel_unshuffle"},
-            with_cuda_strides(row_major));
+            with_cuda_strides(row_major, 0, on_contiguous({"out"})));
   table.add(cuda_rule,
             {"reflection_pad2d_backward.*", "reflection_pad3d_backward.*",
              "replication_pad2d_backward.*", "replication_pad3d_backward.*"},
