@@ -5,6 +5,7 @@
 #include <ATen/TensorIterator.h>
 #include <ATen/native/CanUse32BitIndexMath.h>
 
+#include "ops/grid.h"
 #include "ops/prelude.h"
 #include "runtime/hazards.h"
 
@@ -14,17 +15,6 @@ namespace {
 constexpr int64_t kMostInt = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMostGridHeight = 65535;  // And depth. Its width may be kMostInt.
 constexpr int64_t kMostKernelDims = 25;
-
-// A launch that is refused leaves the device usable.
-void check_blocks(const Call& call, int64_t blocks, int64_t most, const char* of) {
-  if (blocks <= most) return;
-  constexpr int32_t kCudaErrorInvalidValue = 1;
-  const std::string message =
-      c10::str("CUDA error: invalid argument\nThe kernel of ", call.family(), " takes at most ",
-               most, " ", of, ", but got ", blocks, ". Split the input into smaller calls.");
-  if (!runtime::is_cuda_mode()) return runtime::warn_of_refusal(message);
-  throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, kCudaErrorInvalidValue, message);
-}
 
 // The grid's height is the channels, and its depth is the batch.
 template <int kSpatialDims>
@@ -111,6 +101,16 @@ void check_merged_rank(const Tensor& self, const Tensor& source) {
 }
 
 }  // namespace
+
+void check_blocks(const Call& call, int64_t blocks, int64_t most, const char* of) {
+  if (blocks <= most) return;
+  constexpr int32_t kCudaErrorInvalidValue = 1;
+  const std::string message =
+      c10::str("CUDA error: invalid argument\nThe kernel of ", call.family(), " takes at most ",
+               most, " ", of, ", but got ", blocks, ". Split the input into smaller calls.");
+  if (!runtime::is_cuda_mode()) return runtime::warn_of_refusal(message);
+  throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, kCudaErrorInvalidValue, message);
+}
 
 AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"reflection_pad1d_backward.*"}, check_grid_of_planes<1>);

@@ -213,4 +213,4 @@ def test_the_layers_cover_every_family_that_is_intercepted_above_autograd():
     ops = {op for row in rows for ops in row.ops.values() for op in ops}
     above = {op for op in ops if torch._C._dispatch_has_kernel_for_dispatch_key(op, key)}
     families = {op.removeprefix("aten::").split(".")[0].split("fft_")[0] or "fft" for op in above}
-    assert {"gru", "fft"} <= families <= {*LAYERS, "scaled_dot_product_attention"}
+    assert {"gru", "fft"} <= families <= set(LAYERS)

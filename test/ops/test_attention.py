@@ -44,6 +44,15 @@ def is_fused(output):
     return "ScaledDotProduct" in node.name()
 
 
+def assert_close_to_math(output, expected):
+    """CUDA mode rounds each weight, which the math path does not."""
+    step = torch.finfo(output.dtype).eps
+    is_rounded = output.is_cuda and output.itemsize == 2
+    torch.testing.assert_close(
+        output, expected, **{"rtol": step, "atol": step} if is_rounded else {}
+    )
+
+
 @contextlib.contextmanager
 def no_hazard():
     with warnings.catch_warnings():
@@ -99,7 +108,7 @@ def test_each_backend_takes_what_it_takes_on_cuda(device, model, case, allowed):
                 assert torch._fused_sdp_choice(*tensors, **options) == backend.value
                 output = attend(*tensors, **options)
             assert is_fused(output)
-            torch.testing.assert_close(output, expected)
+            assert_close_to_math(output, expected)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +200,18 @@ def test_a_row_that_booleans_hide_from_cudnn_is_zero_and_a_hazard(device, model,
     assert_close_with_gradients([actual], [attention(*tensors, bias)], tensors, 1e-2)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("queries", [1, 9])
+def test_only_cuda_mode_rounds_the_weights(device, isa, dtype, queries):
+    query, key, value = arguments(device, dtype, width=32)[0]
+    actual = attend(query[:, :, :queries], key, value).cpu()
+    scores = query[:, :, :queries].cpu().double() @ key.cpu().double().mT / 32**0.5
+    weights = (scores - scores.amax(3, keepdim=True)).exp()
+    used = weights.to(dtype).double() if device == "cuda" else weights
+    expected = used @ value.cpu().double() / weights.sum(3, keepdim=True)
+    assert (actual == expected.to(dtype)).float().mean() > 0.95  # The other way, it is about 0.7.
+
+
 def test_the_math_path_can_be_put_first(device):
     with sdpa_kernel([MATH, EFFICIENT, CUDNN], set_priority=True):
         assert not is_fused(attend(*arguments(device)[0]))
@@ -201,7 +222,7 @@ def test_only_cudnn_takes_an_fp32_mask_with_half_inputs(device):
     with sdpa_kernel(MATH):
         expected = attend(*tensors, **options)
     with hazard_if(torch.__version__ < "2.14", "misreads such a mask"):
-        torch.testing.assert_close(attend(*tensors, **options), expected)
+        assert_close_to_math(attend(*tensors, **options), expected)
     with (
         ampdev.use_model("a100"),
         pytest.raises(RuntimeError, match="invalid dtype for bias"),
@@ -273,3 +294,12 @@ def test_aot_autograd_traces_it(device, key_heads, dynamic):
     expected = with_gradients(attend, tensors, **options)
     torch.manual_seed(1)
     torch.testing.assert_close(with_gradients(traced, tensors), expected, rtol=0, atol=0)
+
+
+def test_export_decomposes_it_into_the_backends_ops(device):
+    class Attention(torch.nn.Module):
+        def forward(self, *tensors):
+            return attend(*tensors, dropout_p=0.25)
+
+    program = torch.export.export(Attention(), arguments(device)[0]).run_decompositions()
+    assert "_scaled_dot_product_cudnn_attention" in program.graph_module.code

@@ -51,6 +51,7 @@ struct Attention {
   InputHeads value;
   InputHeads mask = {};  // Optional: queries x keys, added to the scores.
   AttentionDropout dropout = {};
+  Format weights = Format::fp32;  // What the forward pass rounds them to, as tensor cores need.
 };
 
 // Each query's log-sum-exp over its scores, as [batch][head][stride].

@@ -80,7 +80,9 @@ kernels::Attention as_problem(const AttentionBatch& batch, runtime::PhiloxState 
           .key = heads_to_read(key),
           .value = heads_to_read(value),
           .mask = heads_to_read(mask.defined() ? mask.expand(batch.shape_with(key.size(2))) : mask),
-          .dropout = as_dropout(batch, state)};
+          .dropout = as_dropout(batch, state),
+          // Programs written for "ampdev" may hold the result to the math path's.
+          .weights = *format_of(runtime::is_cuda_mode() ? value.scalar_type() : at::kFloat)};
 }
 
 // One sequence of a packed batch, with at least one query and one key.

@@ -1,6 +1,7 @@
 // What CUDA's attention kernels refuse or warn of once they have been chosen.
 #include "ampdrv/models.h"
 #include "ops/attention/rules.h"
+#include "ops/grid.h"
 #include "ops/prelude.h"
 #include "runtime/hazards.h"
 
@@ -23,16 +24,10 @@ AttentionGrid grid_of(const Call& call) {
   return {query.size(0), query.size(has_heads_first ? 1 : 2)};
 }
 
-void check_attention_launch(AttentionGrid grid) {
-  if (std::max(grid.batch, grid.heads) <= kMostAttentionBlocks) return;
-  const std::string text =
-      c10::str("CUDA error: invalid argument\nThis attention kernel takes at most ",
-               kMostAttentionBlocks, " batch items and as many heads. Split the batch.");
-  constexpr int kInvalidValue = 1;
-  if (runtime::is_cuda_mode()) {
-    throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, kInvalidValue, text);
-  }
-  runtime::warn_of_refusal(text);
+void check_attention_launch(const Call& call) {
+  const AttentionGrid grid = grid_of(call);
+  check_blocks(call, grid.batch, kMostAttentionBlocks, "batch items");
+  check_blocks(call, grid.heads, kMostAttentionBlocks, "heads");
 }
 
 // This op cuts a large batch into launches, unless it has to save one random state.
@@ -42,7 +37,7 @@ void check_efficient_launch(const Call& call) {
       grid.batch <= kMostAttentionBlocks || call["dropout_p"].toDouble() == 0,
       "Efficient attention cannot produce valid seed and offset outputs when the batch size ",
       "exceeds (", kMostAttentionBlocks, ").");
-  check_attention_launch({.heads = grid.heads});
+  check_blocks(call, grid.heads, kMostAttentionBlocks, "heads");
 }
 
 void check_cudnn_backward_launch(const Call& call) {
@@ -96,7 +91,7 @@ AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule,
               {"_scaled_dot_product_flash_attention", "_flash_attention_forward",
                "_efficient_attention_forward"},
-              [](const Call& call) { check_attention_launch(grid_of(call)); });
+              check_attention_launch);
   table.check(cuda_rule, {"_scaled_dot_product_efficient_attention"}, check_efficient_launch);
   table.check(cuda_rule,
               {"_scaled_dot_product_cudnn_attention_backward", "_cudnn_attention_backward"},

@@ -33,7 +33,9 @@ Tensor attend_with_backend(SDPBackend backend, const sdp::sdp_params& call,
   const auto& [query, key, value, mask, dropout, is_causal, enables_groups] = call;
   const bool is_boolean = mask && mask->scalar_type() == at::kBool;
   const auto bias =
-      is_boolean ? at::where(*mask, 0.0, at::scalar_tensor(-INFINITY, query.options())) : mask;
+      is_boolean ? at::where(*mask, 0.0,
+                             at::scalar_tensor(-INFINITY, mask->options().dtype(query.dtype())))
+                 : mask;
   switch (backend) {
     case SDPBackend::flash_attention:
       return attend_with_flash(call, scale);
@@ -84,6 +86,7 @@ bool is_mask_accepted(const sdp::sdp_params& call, SDPBackend backend) {
 }
 
 std::optional<Tensor> attend_otherwise(const sdp::sdp_params& call, std::optional<double> scale) {
+  if (!runtime::is_ours(call.query.device())) return kLeaveToAten;
   const auto& mask = call.attn_mask;
   const bool is_mask_risky = mask && may_cudnn_mistake(*mask, call.query);
   const bool may_draw_wrongly = call.dropout > 0 && !runtime::is_cuda_mode();
@@ -112,9 +115,10 @@ Tensor attend_as_the_card(const Tensor& query, const Tensor& key, const Tensor& 
 
 }  // namespace
 
+// With a kernel under the device's own key, export would no longer decompose the op.
 AMPDEV_DEVICE_OPS(table) {
   table.add(cuda_rule, {"scaled_dot_product_attention"}, TORCH_FN(attend_as_the_card),
-            {runtime::identity().autograd_key, runtime::identity().dense_key});
+            {c10::DispatchKey::CompositeImplicitAutograd});
 }
 
 }  // namespace torch_ampdev::ops

@@ -21,6 +21,12 @@ bool reads_in_place(const Attention& problem) {
          problem.width % kLanes == 0 && problem.value_width % kLanes == 0;
 }
 
+// A NaN reaches the output through the total, so it need not survive this.
+Floats round_weights(Floats weights, Format format) {
+  if (format == Format::fp16) return from_fp16(to_fp16(weights));
+  return format == Format::bf16 ? Floats(round_off<16>(Words(weights)) << 16) : weights;
+}
+
 class Forward {
  public:
   Forward(const Attention& problem, const AttentionBlock& block, float* (*scratch)(int64_t))
@@ -100,11 +106,13 @@ class Forward {
     const float shift = largest == kMinusInfinity ? 0 : largest;
 
     const uint8_t* kept = dropout_.drops() ? dropout_.draw(query, keys) : nullptr;
+    const Format format = problem_.weights;
     Floats total = {};
     for (int64_t i = 0; i < keys.count; i += kLanes) {
       const Floats weights = exponential(load(scores + i) - shift);
       total += weights;
-      store(scores + i, kept ? weights * load_mask_bytes(kept + i) : weights);
+      const Floats rounded = round_weights(weights, format);
+      store(scores + i, kept ? rounded * load_mask_bytes(kept + i) : rounded);
     }
     if (largest != previous && previous != kMinusInfinity) {
       const Floats factor = exponential(broadcast(previous - largest));
