@@ -20,7 +20,8 @@ auto lacks_integer_product(const char* kernel) {
     const size_t first = call.values.size() > 3 && call.values[2].isTensor() ? 1 : 0;
     const Tensor &a = call.values[first].toTensor(), &b = call.values[first + 1].toTensor();
     check_kernel_dtype(kernel, b.scalar_type(),
-                       !is_integer(b.scalar_type()) || a.numel() == 0 || b.numel() == 0);
+                       !is_integer(a.scalar_type()) || !is_integer(b.scalar_type()) ||
+                           a.numel() == 0 || b.numel() == 0);
   };
 }
 
