@@ -52,7 +52,7 @@ def test_each_thread_has_its_own_device():
     ],
 )
 def test_a_missing_device_raises(device, use):
-    with pytest.raises(RuntimeError, match=r"invalid device ordinal 2.*AMPDEV_DEVICE_COUNT"):
+    with pytest.raises(torch.AcceleratorError, match=r"(?s)invalid device.* 2\. .*_DEVICE_COUNT"):
         use(f"{device}:2")
 
 

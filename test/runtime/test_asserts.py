@@ -8,6 +8,7 @@ from math import nan
 import pytest
 import torch
 import torch.nn.functional as F
+from support import refused_on_a_gpu
 
 from torch_ampdev import HazardWarning
 
@@ -123,6 +124,12 @@ def test_the_error_is_the_cpus_too_and_pickles(device, name):
         call(torch.tensor(bad, device=device))
     copy = pickle.loads(pickle.dumps(raised.value))
     assert (type(copy), copy.args, copy.error_code) == (raised.type, raised.value.args, 710)
+
+
+def test_offsets_that_fall_are_refused_where_the_cpu_takes_them(device):
+    indices, offsets = torch.tensor([[0, 1, 2], [0, 3, 1]], device=device)
+    with refused_on_a_gpu("1 follows 3", torch.AcceleratorError):
+        bag(indices, offsets, mode="max")
 
 
 def test_an_assert_in_backward_keeps_both_types(device):
