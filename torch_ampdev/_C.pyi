@@ -84,6 +84,7 @@ def set_speed_kernels(are_on: bool, /) -> None: ...
 # csrc/python/models.cpp
 class Model:
     name: str
+    full_name: str
     multiprocessors: int
     threads_per_multiprocessor: int
     major: int

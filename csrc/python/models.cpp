@@ -10,6 +10,7 @@ void bind_models(pybind11::module_& module) {
   constexpr auto kStatic = pybind11::return_value_policy::reference;
   pybind11::class_<Model>(module, "Model")
       .def_readonly("name", &Model::name)
+      .def_readonly("full_name", &Model::full_name)
       .def_readonly("multiprocessors", &Model::multiprocessors)
       .def_readonly("threads_per_multiprocessor", &Model::threads_per_multiprocessor)
       .def_readonly("major", &Model::major)

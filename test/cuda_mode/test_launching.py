@@ -48,7 +48,7 @@ def test_a_script_and_its_children_see_the_gpu(tmp_path):
     ours = ["--model", "T4", "--devices=3", "--memory", "1g"]
     result = ampdev_run(*ours, "my train.py", *theirs, cwd=tmp_path)
     assert result.returncode == 7, result.stderr
-    assert json.loads(result.stdout) == [theirs, "t4", 2**30, "cuda:2"]
+    assert json.loads(result.stdout) == [theirs, "Tesla T4", 2**30, "cuda:2"]
     assert result.stderr.count("the GPU is emulated on the CPU (3 x t4)") == 1
 
 
@@ -82,7 +82,7 @@ import pytest, sys, torch
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_gpu():
-    assert torch.cuda.get_device_name(torch.ones(1).cuda().device) == "a100"
+    assert torch.cuda.get_device_name(torch.ones(1).cuda().device) == "NVIDIA A100-SXM4-80GB"
 """
 
 LOSES_THE_GPU = """

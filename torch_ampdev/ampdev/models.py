@@ -82,7 +82,10 @@ def card_uuid(card: int) -> UUID:
 
 @contextlib.contextmanager
 def use_model(name: str) -> Iterator[None]:
-    """Imitate another card for a block. The model holds for every thread of the process."""
+    """Imitate another card for a block. The model holds for every thread of the process.
+
+    The name is the short one, such as "t4", or the real card's, such as "Tesla T4".
+    """
     if not isinstance(name, str):
         raise TypeError(f"A model's name is a string, such as 'a100', but got: {name!r}")
     previous = _C.current_model()
@@ -124,7 +127,7 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
 
 
 def get_device_name(device: DeviceLike = None) -> str:
-    """The current model's name, such as "h100"."""
+    """The current model's short name, such as "h100". `torch.cuda` gives the real card's."""
     return get_device_properties(device).name
 
 

@@ -55,4 +55,8 @@ def _start() -> None:
 
 
 def _get_device_properties(index: int) -> ampdev.DeviceProperties:
-    return dataclasses.replace(ampdev.get_device_properties(index), pci_bus_id=_cards[index])
+    # Libraries match on the real card's name, such as "H100" in it.
+    name = _C.current_model().full_name
+    return dataclasses.replace(
+        ampdev.get_device_properties(index), name=name, pci_bus_id=_cards[index]
+    )

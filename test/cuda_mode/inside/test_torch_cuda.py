@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from torch_ampdev import ampdev
+from torch_ampdev import _C, ampdev
 
 
 def test_it_looks_like_a_gpu():
@@ -23,6 +23,16 @@ def test_it_looks_like_a_gpu():
         assert torch.cuda.get_device_capability() == (7, 5)
         assert torch.cuda.get_device_properties(0).multi_processor_count == 40
         assert not torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+@pytest.mark.parametrize("name", _C.model_names())
+def test_the_card_has_its_real_name_and_a_short_one(name):
+    with ampdev.use_model(name):
+        real = torch.cuda.get_device_name()
+        assert torch.cuda.get_device_properties().gcnArchName == real != name
+    assert name in real.lower().replace(" ", "")
+    with ampdev.use_model(f" {real.upper()}"):
+        assert ampdev.get_device_name() == name
 
 
 @pytest.mark.filterwarnings("error")
