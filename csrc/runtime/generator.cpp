@@ -94,7 +94,9 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
 }
 
 at::Generator make_generator(c10::DeviceIndex index) {
-  return at::make_generator<PhiloxGenerator>(resolve_device(index));
+  // CUDA keeps the index as it was given, since a generator serves every card.
+  const c10::Device as_given(identity().device_type, index);
+  return at::make_generator<PhiloxGenerator>(is_cuda_mode() ? as_given : resolve_device(index));
 }
 
 at::Generator rnn_dropout_generator(c10::DeviceIndex index) {
