@@ -1,4 +1,4 @@
-# Every target first sets up .venv and brings the build up to date. docs/install.md has the options.
+# Most targets first set up .venv and bring the build up to date. docs/install.md has the options.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
@@ -14,8 +14,10 @@ export TEXT
 export CCACHE_BASEDIR = $(CURDIR)
 bin = "$$VENV"/bin
 python = $(bin)/python
+# A file's tests stay in one process, since they share fixtures. ARGS=-n0 runs all in one.
+pytest = $(python) -m pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: help environment build demo test test-all test-releases lint format bench clean
+.PHONY: help environment build demo test test-all test-releases record compare show lint format bench clean
 .NOTPARALLEL:
 
 help:
@@ -47,13 +49,22 @@ demo: build ## train a small GPT in mixed precision; TEXT=path names the text
 	@$(python) -m examples.demo $${TEXT:+"--text=$$TEXT"} $(ARGS)
 
 test: build ## run the tests, less the slow ones
-	$(python) -m pytest -m "not slow" $(ARGS)
+	$(pytest) -m "not slow" $(ARGS)
 
 test-all: build ## run every test
-	$(python) -m pytest $(ARGS)
+	$(pytest) $(ARGS)
 
 test-releases: environment ## smoke-test HEAD on each torch in RELEASES, and leave wheels in dist/
 	@UV=$(bin)/uv PYTHON='$(PYTHON)' bash .ci/test-releases $(RELEASES)
+
+record: ## on a real GPU, write that card's recordings; it needs torch and no build
+	@PYTHONPATH=test $(PYTHON) -m fidelity record $(ARGS)
+
+compare: build ## print where the device differs from a card's recordings
+	@PYTHONPATH=test $(python) -m fidelity compare $(ARGS)
+
+show: environment ## print what the card did in the recorded cases that ARGS picks
+	@PYTHONPATH=test $(python) -m fidelity show $(ARGS)
 
 bench: build ## measure speed against its targets; ARGS=--record updates the docs
 	@$(python) -m benchmarks $(ARGS)

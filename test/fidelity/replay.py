@@ -1,0 +1,104 @@
+"""Runs recorded cases on the emulated card, and judges them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from fidelity import runner
+from fidelity.known_differences import KNOWN
+from fidelity.verdicts import Finding, Verdict, gist, judge
+
+# The suites that the device implements. The others are recorded for work to come.
+SUITES = (
+    "ops",
+    "numerics",
+    "products",
+    "random_numbers",
+    "mistakes",
+    "training",
+    "reports",
+    "api",
+    "features",
+    "triton_kernels",
+)
+
+# Every other setting has its default, whatever the caller's shell has.
+_KEPT_SETTINGS = ("AMPDEV_MAX_ISA",)
+
+_WRONG_NUMBERS = (Verdict.VALUE, Verdict.PRECISION, Verdict.NON_FINITE)
+
+
+def replay(recordings, names, jobs, model=None):
+    """A Finding for each suite and case. `names` holds the cases wanted from each recording."""
+    findings = {suite: {} for suite in names}
+    card = model or next(iter(recordings.values())).machine["card"]
+    # Only in strict mode is the device lost, as a GPU's is.
+    for is_strict in (False, True):
+        wanted = {
+            suite: [n for n in cases if ("device lost" in recordings[suite].cases[n]) == is_strict]
+            for suite, cases in names.items()
+        }
+        for suite, outcomes in _run_emulated(wanted, card, is_strict, jobs).items():
+            findings[suite] |= judge_suite(suite, recordings[suite].cases, outcomes)
+    return findings
+
+
+def judge_suite(suite, recorded, outcomes):
+    # torch gives some warnings once in a process, so which case gets one depends on the order.
+    given = {gist(text) for gpu in recorded.values() for text in gpu.get("$warnings", ())}
+    findings = {}
+    for name, here in outcomes.items():
+        gpu = recorded[name]
+        own = set(map(gist, gpu.get("$warnings", ())))
+        texts = [text for text in here.get("$warnings", ()) if gist(text) not in given - own]
+        found = judge(gpu, here | {"$warnings": texts}, here.get("_tolerance"))
+        kind = KNOWN.get((suite, name))
+        is_garbage = kind and kind.worst == Verdict.HAZARD
+        if is_garbage and found.verdict in _WRONG_NUMBERS and "_hazards" in here:
+            found = Finding(Verdict.HAZARD, here["_hazards"][0])
+        findings[name] = found
+    return findings
+
+
+def _run_emulated(names, card, is_strict, jobs):
+    """The settings are read at import, so the runner gets a process of its own."""
+    if not any(names.values()):
+        return {}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT_SETTINGS or not name.startswith(("AMPDEV_", "CUDA_VISIBLE_DEVICES"))
+    } | {
+        "AMPDEV_AS_CUDA": "1",
+        "AMPDEV_MODEL": card,
+        "AMPDEV_STRICT": str(int(is_strict)),
+        "_AMPDEV_ANNOUNCED": "1",
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "cases.json")
+        file.write_text(json.dumps(names))
+        command = [sys.executable, "-m", __name__, file, str(jobs)]
+        subprocess.run(command, env=environment, check=True)
+        return json.loads(file.read_text())
+
+
+def _serve(file, jobs):
+    """Replaces the names in the file by their outcomes."""
+    import torch_ampdev  # noqa: F401  A real card must not answer in its place.
+
+    torch.set_warn_always(True)
+    outcomes = {
+        suite: runner.run_cases(f"fidelity.suites.{suite}", names, jobs)
+        for suite, names in json.loads(file.read_text()).items()
+    }
+    file.write_text(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), int(sys.argv[2]))
