@@ -26,6 +26,7 @@ LAYERS = """
     torch_ampdev/fp8
     torch_ampdev/ampdev
     torch_ampdev/_hazards.py
+    torch_ampdev/_errors.py
     torch_ampdev/_native.py
     torch_ampdev/_C.pyi torch_ampdev/_build_check.py torch_ampdev/_import_hooks.py
     torch_ampdev/_command_startup.py

@@ -5,10 +5,10 @@ import re
 import sys
 import warnings
 from types import FrameType
-from typing import NoReturn
 
 import torch
 
+from torch_ampdev._errors import raise_by_name
 from torch_ampdev._native import _C, device_type
 
 _NOT_THE_USERS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
@@ -17,12 +17,6 @@ _NUMBER = re.compile(r"-?\d+")
 
 class HazardWarning(UserWarning):
     """The program runs here, but a GPU would refuse it or get it wrong."""
-
-
-class AcceleratorError(torch.AcceleratorError, IndexError):
-    """A device-side assert for a bad index: the error of a GPU, and that of the CPU."""
-
-    error_code = 710  # cudaErrorAssert
 
 
 class _Hazard(str):
@@ -78,8 +72,4 @@ def _users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _raise_index_error(message: str) -> NoReturn:
-    raise AcceleratorError(message)
-
-
-_C.set_hazard_handlers(warn, _users_line, _raise_index_error)
+_C.set_hazard_handlers(warn, _users_line, raise_by_name)

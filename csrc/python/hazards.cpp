@@ -5,13 +5,14 @@
 
 #include "bridge/asserts.h"
 #include "python/bindings.h"
+#include "runtime/retyped.h"
 #include "runtime/strict.h"
 
 namespace torch_ampdev::python {
 namespace {
 
 // Never freed: an op may call them while Python exits.
-pybind11::handle warn_in_python, find_line_in_python, raise_in_python;
+pybind11::handle warn_in_python, find_line_in_python, raise_by_name;
 
 // An error leaves as torch's own type, which autograd's engine carries between threads.
 std::string call_python(pybind11::handle function, const auto&... arguments) {
@@ -27,13 +28,17 @@ std::string call_python(pybind11::handle function, const auto&... arguments) {
 }
 
 void set_hazard_handlers(pybind11::function warn, pybind11::function find_users_line,
-                         pybind11::function raise_index_error) {
+                         pybind11::function raise) {
   warn_in_python = warn.release();
   find_line_in_python = find_users_line.release();
-  raise_in_python = raise_index_error.release();
+  raise_by_name = raise.release();
   runtime::set_hazard_handler([](const std::string& text) { call_python(warn_in_python, text); });
-  runtime::set_assert_hooks({[] { return call_python(find_line_in_python); },
-                             [](const std::string& text) { call_python(raise_in_python, text); }});
+  runtime::raise_in_python = [](const char* name, const char* text) {
+    call_python(raise_by_name, name, text);
+  };
+  runtime::set_assert_hooks(
+      {[] { return call_python(find_line_in_python); },
+       [](const std::string& text) { call_python(raise_by_name, "AcceleratorError", text); }});
 }
 
 }  // namespace

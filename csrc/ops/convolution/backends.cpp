@@ -3,6 +3,7 @@
 #include "ampdrv/models.h"
 #include "ops/checks.h"
 #include "ops/precision.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -55,12 +56,13 @@ void check_convolution_dtype(const Call& call, const Tensor& input, const Tensor
   const at::ScalarType type = input.scalar_type();
   if (!is_integer(type) || input.numel() == 0) return;
   const ConvolutionBackend backend = choose_convolution_backend(call);
-  // Under "ampdev" the error stays a NotImplementedError.
   if (backend == ConvolutionBackend::cudnn && runtime::is_cuda_mode()) {
-    TORCH_CHECK(type == at::kByte || type == at::kChar || type == at::kInt,
-                "getCudnnDataTypeFromScalarType() not supported for ", type);
-    TORCH_CHECK(false, "GET was unable to find an engine to execute this computation. ",
-                "cuDNN has no convolution of ", type, ": cast to a floating dtype.");
+    runtime::once_not_implemented([&] {
+      TORCH_CHECK(type == at::kByte || type == at::kChar || type == at::kInt,
+                  "getCudnnDataTypeFromScalarType() not supported for ", type);
+      TORCH_CHECK(false, "GET was unable to find an engine to execute this computation. ",
+                  "cuDNN has no convolution of ", type, ": cast to a floating dtype.");
+    });
   }
   const bool is_volume = weight.dim() == 5;
   const char* kernel = is_volume ? "slow_conv_dilated<>" : "slow_conv2d_cuda";

@@ -12,6 +12,7 @@
 #include "ops/precision.h"
 #include "ops/requirements.h"
 #include "ops/widen.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -258,7 +259,10 @@ void check_parameter_types(const Tensor& input, const Tensor& weight, const Tens
 // must be given the device's tensors.
 Results convolve_unless_tracing(const Arguments& call, const Tensor& input, const Tensor& weight,
                                 const Tensor& bias) {
-  if (runtime::is_cuda_mode()) check_parameter_types(input, weight, bias);
+  if (runtime::is_cuda_mode()) {
+    const auto check = [&] { check_parameter_types(input, weight, bias); };
+    input.defined() && !input.is_floating_point() ? runtime::once_not_implemented(check) : check();
+  }
   if (at::tracer::impl::is_dispatch_enabled()) return kLeaveToAten;
   static const auto& bridged = *new auto(std::make_shared<bridge::BridgedOp>(call.op));
   return bridged->run(call.values);

@@ -5,6 +5,7 @@
 
 #include "ops/dtypes.h"
 #include "ops/layouts.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -36,7 +37,9 @@ std::optional<Tensor> histc_of_integers(const Tensor& self, int64_t bins, const 
 
 void check_histc_dtype(const Tensor& self) {
   const at::ScalarType type = self.scalar_type();
-  TORCH_CHECK(type != at::kHalf || !runtime::is_cuda_mode(), "HalfTensor is not supported");
+  if (type == at::kHalf && runtime::is_cuda_mode()) {
+    runtime::once_not_implemented([] { TORCH_CHECK(false, "HalfTensor is not supported"); });
+  }
   const auto check = self.numel() == 0 ? check_dtype_as_cuda : check_kernel_dtype;
   check("histc", type, !is_16_bit_float(type));
 }
@@ -45,7 +48,8 @@ void check_histc_dtype(const Tensor& self) {
 std::optional<Tensor> median_by_sorting(const Tensor& self) {
   const bool sorts = self.dtype() == at::kBool || (self.is_complex() && runtime::is_cuda_mode());
   if (!sorts || self.numel() == 0) return kLeaveToAten;
-  return std::get<0>(self.flatten().sort())[(self.numel() - 1) / 2].clone();
+  const auto [sorted, _] = runtime::once_not_implemented([&] { return self.flatten().sort(); });
+  return sorted[(self.numel() - 1) / 2].clone();
 }
 
 at::DimVector column_major(const Call& /*call*/, at::IntArrayRef sizes) { return {1, sizes[0]}; }

@@ -2,6 +2,7 @@
 #include <ATen/TensorUtils.h>
 
 #include "ops/prelude.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -44,10 +45,12 @@ Results check_cudnn_batch_norm(const Arguments& call) {
   if (type != at::kHalf) at::checkSameType(kOp, {input, "input", 1}, of_weight);
   at::checkAllSameType(
       kOp, {of_weight, {bias, "bias", 3}, {mean, "running_mean", 4}, {variance, "running_var", 5}});
-  TORCH_CHECK(type != at::kByte && type != at::kChar && type != at::kInt,
-              "TensorDescriptor does not support ", type);
-  TORCH_CHECK(at::isFloatingType(type), "getCudnnDataTypeFromScalarType() not supported for ",
-              type);
+  runtime::once_not_implemented([&] {
+    TORCH_CHECK(type != at::kByte && type != at::kChar && type != at::kInt,
+                "TensorDescriptor does not support ", type);
+    TORCH_CHECK(at::isFloatingType(type), "getCudnnDataTypeFromScalarType() not supported for ",
+                type);
+  });
   return kLeaveToAten;
 }
 

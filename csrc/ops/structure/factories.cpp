@@ -4,6 +4,7 @@
 #include "ops/widen.h"
 #include "runtime/allocator.h"
 #include "runtime/devices.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -63,7 +64,8 @@ Results indices_of_empty_triangle(const Call& call) {
 
 // CUDA narrows and then copies, so its errors are narrow's.
 void check_narrowing(const Tensor& self, int64_t dim, int64_t start, int64_t length) {
-  if (runtime::is_cuda_mode()) self.narrow(dim, start, length);
+  if (!runtime::is_cuda_mode()) return;
+  runtime::once_runtime_error([&] { self.narrow(dim, start, length); });
 }
 
 }  // namespace
