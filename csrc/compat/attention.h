@@ -5,10 +5,6 @@
 
 namespace torch_ampdev::compat {
 
-// cuDNN is given -65504 where a boolean mask hides a key, so a row that is all hidden sees them
-// all.
-inline constexpr bool kCudnnHidesWithFiniteBias = !is_torch_at_least(2, 12);
-
 // cuDNN reads an fp32 mask as if it had the query's dtype.
 inline constexpr bool kCudnnMisreadsFloatMask = !is_torch_at_least(2, 14);
 

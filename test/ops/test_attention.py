@@ -190,7 +190,7 @@ def test_a_row_that_booleans_hide_from_cudnn_is_zero_and_a_hazard(device, model,
     seen[4, seen_keys:] = False
     hidden = torch.finfo(torch.half).min if kind == "lowest" else -torch.inf
     bias = torch.where(seen, 0, hidden).half()
-    is_wrong = (model, kind, seen_keys) == ("h100", "boolean", 0) and torch.__version__ < "2.12"
+    is_wrong = (model, kind, seen_keys) == ("h100", "boolean", 0)
     mask = seen if kind == "boolean" else bias
     with ampdev.use_model(model):
         with hazard_if(is_wrong, "fully masked row"):

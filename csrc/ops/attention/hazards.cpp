@@ -18,7 +18,7 @@ bool hides_a_whole_row(const Tensor& bias, bool is_causal) {
 }  // namespace
 
 bool may_cudnn_mistake(const Tensor& mask, const Tensor& query) {
-  if (mask.scalar_type() == at::kBool) return compat::kCudnnHidesWithFiniteBias;
+  if (mask.scalar_type() == at::kBool) return true;
   return compat::kCudnnMisreadsFloatMask && mask.dtype() != query.dtype();
 }
 
@@ -34,12 +34,12 @@ void warn_of_cudnn_hazards(const Tensor& query, const Tensor& bias, bool is_caus
         "scaled_dot_product_attention has a ", bias.scalar_type(), " mask and ",
         query.scalar_type(), " inputs. A GPU runs this call on cuDNN, which misreads such a mask ",
         "and gives wrong values or NaN. Pass attn_mask.to(query.dtype), or a boolean mask."));
-  } else if (compat::kCudnnHidesWithFiniteBias && is_bias_from_booleans &&
-             hides_a_whole_row(bias, is_causal)) {
+  } else if (is_bias_from_booleans && hides_a_whole_row(bias, is_causal)) {
     runtime::warn_of_hazard(
         "scaled_dot_product_attention has a boolean mask with a fully masked row. A GPU runs this "
-        "call on cuDNN, where such a row attends to the masked keys instead of giving zeros. Let "
-        "each query see a key, or pass a mask of 0 and -inf in the query's dtype.");
+        "call on cuDNN, where with torch 2.11 such a row attends to the masked keys instead of "
+        "giving zeros. Let each query see a key, or pass a mask of 0 and -inf in the query's "
+        "dtype.");
   }
 }
 
