@@ -40,7 +40,7 @@ void run_stock_kernel(const Call& call, c10::DispatchKey key, Stack& stack) {
   if (call.generator) {
     for (c10::IValue& value : stack) {
       if (!value.isGenerator()) continue;
-      value = runtime::derive_cpu_generator(*call.generator, call.random_words);
+      value = runtime::derive_cpu_generator(*call.generator);
     }
   }
   call.op.redispatchBoxed(c10::DispatchKeySet(key), &stack);

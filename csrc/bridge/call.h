@@ -13,8 +13,6 @@ struct Call : Arguments {
   c10::Device device;
   // For an op with a generator argument: the caller's, or the device's default one.
   std::optional<at::Generator> generator = std::nullopt;
-  // How far a run of ATen's kernel moves that generator's offset.
-  uint64_t random_words = 4;
 
   bool reads(size_t position) const { return effects.reads(*this, position); }
   bool writes(size_t position) const { return effects.writes(*this, position); }

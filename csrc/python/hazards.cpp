@@ -34,7 +34,7 @@ void set_hazard_handlers(pybind11::function warn, pybind11::function find_users_
   raise_by_name = raise.release();
   runtime::set_hazard_handler([](const std::string& text) { call_python(warn_in_python, text); });
   runtime::raise_in_python = [](const char* name, const char* text) {
-    call_python(raise_by_name, name, text);
+    call_python(raise_by_name, name, torch::processErrorMsg(text));
   };
   runtime::set_assert_hooks(
       {[] { return call_python(find_line_in_python); },

@@ -2,12 +2,14 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/hash.h>
 
 #include <cstring>
 #include <memory>
 #include <vector>
 
+#include "ampdrv/models.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 
@@ -65,7 +67,7 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     state_ = source->state_;
   }
 
-  std::optional<at::Generator> for_rnn_dropout;
+  std::shared_ptr<kernels::XorwowThreads> for_rnn_dropout;
 
  private:
   PhiloxGenerator* clone_impl() const override {
@@ -99,17 +101,17 @@ at::Generator make_generator(c10::DeviceIndex index) {
   return at::make_generator<PhiloxGenerator>(is_cuda_mode() ? as_given : resolve_device(index));
 }
 
-at::Generator rnn_dropout_generator(c10::DeviceIndex index) {
-  auto& source = *default_generator(index).get<PhiloxGenerator>();
-  const std::lock_guard lock(source.mutex_);
-  if (!source.for_rnn_dropout) {
-    const uint64_t offset = source.get_offset();
-    source.set_offset(offset + 4);
-    source.for_rnn_dropout = make_generator(index);
-    source.for_rnn_dropout->set_current_seed(
-        c10::twang_mix64(c10::twang_mix64(source.current_seed()) ^ offset));
+std::shared_ptr<kernels::XorwowThreads> rnn_dropout_generators(c10::Device device) {
+  auto& source = *default_generator(device.index()).get<PhiloxGenerator>();
+  if (const std::lock_guard lock(source.mutex_); source.for_rnn_dropout) {
+    return source.for_rnn_dropout;
   }
-  return *source.for_rnn_dropout;
+  const auto seed = at::empty({}, at::dtype(at::kLong).device(device)).random_().item<int64_t>();
+  // An assumption: the recordings show only that there are at least 1,536.
+  const ampdrv::Model& model = ampdrv::current_model();
+  const int threads = model.multiprocessors * model.threads_per_multiprocessor / 2;
+  const std::lock_guard lock(source.mutex_);
+  return source.for_rnn_dropout = std::make_shared<kernels::XorwowThreads>(seed, threads);
 }
 
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words) {
@@ -120,8 +122,8 @@ PhiloxState reserve_words(const at::Generator& generator, uint64_t words) {
   return state;
 }
 
-at::Generator derive_cpu_generator(const at::Generator& generator, uint64_t words) {
-  const PhiloxState state = reserve_words(generator, words);
+at::Generator derive_cpu_generator(const at::Generator& generator) {
+  const PhiloxState state = reserve_words(generator, 4);
   // The CPU's engine reads only the low 32 bits of its seed, so mix everything into them.
   return at::detail::createCPUGenerator(
       c10::twang_mix64(c10::twang_mix64(state.seed) ^ state.offset));

@@ -26,8 +26,13 @@ SUITES = (
     "triton_kernels",
 )
 
-# Every other setting has its default, whatever the caller's shell has.
-_KEPT_SETTINGS = ("AMPDEV_MAX_ISA",)
+# Last bits decide a few verdicts, so every x86 host runs the same kernels.
+_SAME_KERNELS = {
+    "AMPDEV_MAX_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_CBWR": "COMPATIBLE",
+}
 
 _WRONG_NUMBERS = (Verdict.VALUE, Verdict.PRECISION, Verdict.NON_FINITE)
 
@@ -71,8 +76,11 @@ def _run_emulated(names, card, is_strict, jobs):
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT_SETTINGS or not name.startswith(("AMPDEV_", "CUDA_VISIBLE_DEVICES"))
-    } | {
+        if not name.startswith(("AMPDEV_", "CUDA_VISIBLE_DEVICES"))
+    }
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        environment |= _SAME_KERNELS
+    environment |= {
         "AMPDEV_AS_CUDA": "1",
         "AMPDEV_MODEL": card,
         "AMPDEV_STRICT": str(int(is_strict)),

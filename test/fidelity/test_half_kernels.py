@@ -1,58 +1,10 @@
-"""What CUDA runs in 16 bits and the CPU does not."""
+"""What CUDA runs in 16 bits and the CPU does not, where no recording shows it."""
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 
 NARROW = [torch.float16, torch.bfloat16]
-
-
-def classes(x, *shape):
-    return torch.ones(shape, dtype=torch.long, device=x.device)
-
-
-OPS = {
-    "avg_pool3d": lambda x: F.avg_pool3d(x, 2),
-    "multi_margin": lambda x: F.multi_margin_loss(x[0, 0], classes(x, 6)),
-    "multilabel_margin": lambda x: F.multilabel_margin_loss(x[0, 0], classes(x, 6, 8)),
-    "antialiased bilinear": lambda x: F.interpolate(x, (3, 5), mode="bilinear", antialias=True),
-    "antialiased bicubic": lambda x: F.interpolate(x, (3, 5), mode="bicubic", antialias=True),
-    "rrelu": F.rrelu,
-}
-
-
-@pytest.mark.parametrize("dtype", NARROW)
-@pytest.mark.parametrize("name", OPS)
-def test_op_and_its_gradient_match_float64(device, name, dtype):
-    def run(x):
-        out = OPS[name](x.requires_grad_())
-        return out, torch.autograd.grad(out.sum(), x)[0]
-
-    x = torch.randn(2, 4, 6, 8).to(dtype)
-    for got, wanted in zip(run(x.to(device)), run(x.double()), strict=True):
-        limit = 4 * torch.finfo(dtype).eps * wanted.abs().max().item()
-        assert_close(got.cpu(), wanted.to(dtype), rtol=0, atol=limit)
-
-
-@pytest.mark.parametrize("dtype", NARROW)
-def test_rrelu_trains(device, dtype):
-    out = F.rrelu(-torch.ones(100, dtype=dtype, device=device), 0.25, 0.5, training=True)
-    assert out.dtype == dtype
-    assert -0.5 <= out.min() < out.max() <= -0.25
-
-
-@pytest.mark.filterwarnings("ignore:ComplexHalf")
-@pytest.mark.parametrize("name", ["fft", "rfft", "ihfft", "fft2", "rfftn"])
-def test_half_fft_takes_powers_of_two_only(device, name):
-    transform, x = getattr(torch.fft, name), torch.randn(4, 16).half()
-    actual, expected = transform(x.to(device)), transform(x.float())
-    assert actual.dtype == torch.complex32
-    assert_close(actual.cpu().cfloat(), expected, rtol=0, atol=4e-3 * expected.abs().max().item())
-    with pytest.raises(RuntimeError, match="sizes are powers of two"):
-        transform(x[:, :14].to(device))
-    with pytest.raises(RuntimeError, match="Unsupported dtype Half"):
-        transform(x)
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -6,17 +6,6 @@ from torch.testing import assert_close
 NARROW = [torch.float16, torch.bfloat16]
 
 
-@pytest.mark.parametrize("dtype", NARROW)
-@pytest.mark.parametrize("affine", [True, False])
-def test_layer_norm_saves_fp32_statistics(device, dtype, affine):
-    x = torch.randn(3, 8).to(dtype)
-    weight = torch.ones(8, dtype=dtype, device=device) if affine else None
-    out, mean, rstd = torch.native_layer_norm(x.to(device), (8,), weight, weight, 1e-5)
-    variance, expected = torch.var_mean(x.float(), 1, correction=0, keepdim=True)
-    assert out.dtype == dtype
-    assert_close((mean.cpu(), rstd.cpu()), (expected, (variance + 1e-5).rsqrt()))
-
-
 @pytest.mark.parametrize("dtype", [*NARROW, torch.float32])
 @pytest.mark.parametrize("training", [True, False])
 def test_batch_norm_saves_fp32_statistics_for_each_channel(device, dtype, training):

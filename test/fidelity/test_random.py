@@ -1,4 +1,4 @@
-"""Values that real GPUs printed, and then offsets read from source.
+"""Values that other GPUs printed, in public reports.
 
 docs/random.md lists the sources. `#N` is an issue of pytorch/pytorch.
 """
@@ -67,26 +67,3 @@ def test_dropout(device):  # intel/torch-xpu-ops#2926
     torch.manual_seed(1)
     output = torch.nn.Dropout(0.1)(torch.ones(512 * 4 * 1024, device=device))
     assert (output == 0).nonzero()[:3].flatten().tolist() == [8, 14, 20]
-
-
-@pytest.mark.parametrize(
-    ("draw", "words"),
-    [
-        (torch.rand_like, 4),
-        (torch.bernoulli, 12),
-        (lambda x: torch.dropout(x, 0.5, True), 4),
-        (lambda x: torch.multinomial(x, 3, True), 4),
-        (lambda x: torch.randperm(10, device=x.device), 16),
-        (torch.poisson, 20),
-        (lambda x: torch.binomial(x * 8, x), 44),
-        (torch._standard_gamma, 12),
-        (torch._sample_dirichlet, 12),
-        (lambda x: torch.rrelu(x, training=True), 4),
-        (lambda x: torch.rrelu(x, training=False), 0),
-    ],
-)
-def test_a_small_draw_moves_the_offset_by_a_fixed_amount(device, draw, words):
-    torch.manual_seed(0)
-    draw(torch.full((10,), 0.5, device=device))
-    state = torch.get_device_module(device).get_rng_state()
-    assert state.view(torch.int64).tolist() == [0, words]

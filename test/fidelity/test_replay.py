@@ -1,12 +1,14 @@
 """The device against the H100's recordings: a sample, or every case with AMPDEV_WHOLE_PASSES=1."""
 
 import collections
+import fnmatch
+import importlib.util
 
 import pytest
 import torch
 from conformance.passes import is_whole_pass, sampled
 from fidelity import recording
-from fidelity.known_differences import CHANGED, KINDS, KNOWN, cases_in
+from fidelity.known_differences import CHANGED, KINDS, KNOWN, cases_in, changed_by_torch
 from fidelity.replay import SUITES, replay
 from fidelity.verdicts import Verdict
 
@@ -34,7 +36,11 @@ class KnownDifference(AssertionError):
 def chosen_cases():
     for suite, (machine, cases) in RECORDINGS.items():
         is_recorded_release = torch.__version__.split(".")[:2] == machine["torch"].split(".")[:2]
-        names = [name for name in cases if is_recorded_release or (suite, name) not in CHANGED]
+        is_recorded_build = is_recorded_release and torch.backends.cuda.is_built()
+        changed = () if is_recorded_build else changed_by_torch(suite, cases)
+        if suite == "triton_kernels" and not importlib.util.find_spec("triton"):
+            continue
+        names = [name for name in cases if name not in changed]
         for name in sampled(names, SAMPLE[suite], "replay"):
             kind, marks = KNOWN.get((suite, name)), ()
             if kind and kind.worst > Verdict.HAZARD:
@@ -67,7 +73,8 @@ def test_the_device_does_what_the_h100_did(findings, case):
 def test_each_listed_case_is_recorded_and_listed_once():
     listed = collections.Counter(case for kind in KINDS for case in cases_in(kind.lines))
     assert [case for case, count in listed.items() if count > 1] == []
-    assert [(s, n) for s, n in {*listed, *CHANGED} if n not in RECORDINGS[s].cases] == []
+    assert [(s, n) for s, n in listed if n not in RECORDINGS[s].cases] == []
+    assert [(s, p) for s, p in CHANGED if not fnmatch.filter(RECORDINGS[s].cases, p)] == []
 
 
 @pytest.mark.parametrize("suite", LIMITS)

@@ -30,20 +30,6 @@ def test_a_host_scalar_is_not_rounded_first(device, dtype, scalar, form):
     assert torch.equal(actual.cpu(), FORMS[form](x.float(), scalar).to(dtype))
 
 
-def test_a_scalar_may_exceed_the_range_of_fp16(device):
-    x = torch.tensor([-60000.0, 0.125], dtype=torch.float16, device=device)
-    assert (x + 70000.0)[0].item() == 10000
-    assert torch.add(x, x, alpha=1e5)[1].item() == 12504
-
-
-def test_a_scalar_on_the_device_is_rounded_first(device):
-    x = torch.full((4,), 2.0**-10, dtype=torch.float16, device=device)
-    scale = torch.tensor(65536.0)
-    assert (x * scale).tolist() == [64] * 4
-    assert (x * scale.to(device)).isinf().all()
-    assert (x * 2**20 / scale.to(device)).tolist() == [0] * 4
-
-
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.int64])
 def test_dividing_by_a_host_scalar_multiplies_by_its_reciprocal(device, dtype):
     x = torch.arange(1000).to(dtype)

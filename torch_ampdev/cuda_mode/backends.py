@@ -13,6 +13,7 @@ import torch
 from torch_ampdev._compat.patching import provide, replace, returning
 
 _CUDNN_VERSION = 91002
+_CUSPARSELT_VERSION = 800
 _CUDNN_RNN_MODES = ("RNN_RELU", "RNN_TANH", "LSTM", "GRU")
 _MIB = 1 << 20
 
@@ -24,6 +25,17 @@ def install() -> None:
     replace(torch, _use_cudnn_rnn_flatten_weight=returning(True))
     replace(cudnn.rnn, get_cudnn_mode=_CUDNN_RNN_MODES.index)
     _remember("_cuda_{}_cudnn_benchmark_limit", 10)
+    if cudnn.benchmark_limit is None:  # On a CPU build.
+        hooks: Any = torch._C
+        getter, setter = (
+            hooks._cuda_get_cudnn_benchmark_limit,
+            hooks._cuda_set_cudnn_benchmark_limit,
+        )
+        replace(type(cudnn), benchmark_limit=torch.backends.ContextProp(getter, setter))
+    if not torch.backends.cusparselt.is_available():
+        replace(torch._C, _has_cusparselt=True)
+        cusparselt = torch.backends.cusparselt
+        replace(cusparselt, _init=returning(True), __cusparselt_version=_CUSPARSELT_VERSION)
     provide(torch._C, _has_magma=True)
     provide(torch.cuda, has_magma=True)
     _remember("_{}_linalg_preferred_backend", torch._C._LinalgBackend.Default)

@@ -4,7 +4,7 @@
 namespace torch_ampdev::ops {
 namespace {
 
-constexpr int64_t kSumMode = 0, kMeanMode = 1;
+constexpr int64_t kSumMode = 0, kMeanMode = 1, kMaxMode = 2;
 
 // Without offset2bag, ATen finds each index's bag by counting the offsets up to it.
 void check_bags(const Arguments& call) {
@@ -19,6 +19,14 @@ void check_bags(const Arguments& call) {
   TORCH_CHECK(
       !offsets.empty() && offsets[0] == 0 && std::ranges::count_if(offsets, begins_bag) <= bags,
       call.family(), ": expected offsets to start at 0, and to mark at most ", bags, " bags");
+}
+
+int64_t bag_boundaries(const Arguments& call) { return call["indices"].toTensor().numel() + 1; }
+
+void check_has_a_bag(const Arguments& call) {
+  const int64_t bags = call["offsets"].toTensor().numel() - call["include_last_offset"].toBool();
+  TORCH_CHECK(bags > 0 || call["indices"].toTensor().numel() == 0, call.family(),
+              ": expected offsets to mark a bag for the indices");
 }
 
 void check_segments(const Arguments& call) {
@@ -57,6 +65,11 @@ AMPDEV_HOST_KERNELS(table) {
   const Requirement in_gradient = below({"offset2bag"}, size_of("grad", 0));
   const Requirement one_each = counted({"offset2bag", "per_sample_weights"}, numel_of("indices"));
   require(table, {"embedding_dense_backward"}, {when("scale_grad_by_freq", true, {in_table})});
+  const bridge::Names bags = {"_embedding_bag", "_embedding_bag_forward_only"};
+  require(table, bags,
+          {below({"mode"}, exactly(3)), below({"offsets"}, bag_boundaries),
+           when("mode", kMaxMode, {check_has_a_bag})});
+  table.add(structure, bags, on_contiguous({"indices", "offsets"}));
   require(table, {"_embedding_bag_dense_backward"},
           {ranked({"grad"}, exactly(2)), ranked({"indices"}, exactly(1)),
            below({"mode"}, exactly(3)), in_table, when("mode", kSumMode, {one_each, in_gradient}),

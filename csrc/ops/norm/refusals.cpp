@@ -19,13 +19,19 @@ void check_label_dtype(const Tensor& self, const Tensor& target, const Tensor& /
                      type, false);
 }
 
+// With no pair or no column, no kernel is launched.
+void check_distance_dtype(const Tensor& x1, const Tensor& x2) {
+  check_kernel_dtype("cdist_cuda", x1.scalar_type(),
+                     !is_16_bit_float(x1.scalar_type()) || x1.numel() == 0 || x2.numel() == 0);
+}
+
 }  // namespace
 
 AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"nll_loss_forward.*"}, check_label_dtype);
   table.check(cuda_rule, {"_ctc_loss.*"}, lacks("ctc_loss_cuda", is_16_bit_float, "log_probs"));
   table.check(cuda_rule, {"_softmax.*", "_log_softmax.*"}, lacks("host_softmax", is_integer));
-  table.check(cuda_rule, {"_cdist_forward"}, lacks("cdist_cuda", is_16_bit_float, "x1"));
+  table.check(cuda_rule, {"_cdist_forward"}, check_distance_dtype);
 }
 
 }  // namespace torch_ampdev::ops

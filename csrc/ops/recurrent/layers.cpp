@@ -110,9 +110,12 @@ RnnWeights name_rnn_weights(at::TensorList given) {
 }
 
 Tensor drop_between_layers(const Tensor& values, double chance,
-                           const std::optional<at::Generator>& generator) {
-  if (!generator || chance == 1) return at::dropout(values, chance, /*train=*/true);
-  return values * at::empty_like(values).bernoulli_(1 - chance, generator).div_(1 - chance);
+                           kernels::XorwowThreads* generators) {
+  if (!generators || chance == 1) return at::dropout(values, chance, /*train=*/true);
+  const Tensor kept = at::empty(values.sizes(), at::kBool);
+  generators->draw_mask({kept.mutable_data_ptr<bool>(), static_cast<size_t>(kept.numel())},
+                        static_cast<float>(chance));
+  return values.mul(kept.to(values.device())).mul(1 / (1 - chance));
 }
 
 }  // namespace
@@ -150,15 +153,15 @@ Results run_rnn_layers(const Arguments& call) {
   if (std::ssize(parameters) != passes * each) return kLeaveToAten;
 
   const double dropout = call["train"].toBool() ? call["dropout"].toDouble() : 0;
-  std::optional<at::Generator> generator;
+  std::shared_ptr<kernels::XorwowThreads> generators;
   if (dropout > 0 && runtime::is_cuda_mode()) {
-    generator = runtime::rnn_dropout_generator(values.device().index());
+    generators = runtime::rnn_dropout_generators(values.device());
   }
   const RnnLayers runner(call, values, std::move(batch_sizes), width, has_projection);
   std::vector<Tensor> hidden = state[0].unbind(0);
   std::vector<Tensor> cell = state.size() > 1 ? state[1].unbind(0) : std::vector<Tensor>(passes);
   for (int64_t first = 0; first < passes; first += directions) {
-    if (first > 0 && dropout != 0) values = drop_between_layers(values, dropout, generator);
+    if (first > 0 && dropout != 0) values = drop_between_layers(values, dropout, generators.get());
     std::vector<Tensor> outputs;
     for (int64_t pass = first; pass < first + directions; ++pass) {
       RnnState carried = {hidden[pass], cell[pass]};
