@@ -74,7 +74,7 @@ KINDS = [
     ),
     Kind(
         Verdict.VALUE,
-        "a last bit turns a ReLU on or off, which moves an fp16 ResNet's gradients by several percent",
+        "a last bit turns a ReLU on or off, which moves the gradients by several percent",
         "training/resnet_fp16[|_dropout_channels_last|_overflow]",
     ),
     Kind(
@@ -127,7 +127,7 @@ KINDS = [
     ),
     Kind(
         Verdict.VALUE,
-        "compiled flex_attention is linear in memory here, and the GPU's first call tunes itself",
+        "on a GPU, the first call takes 50 MiB more while Inductor tunes its kernel",
         "features/compiled_flex_attention",
     ),
     Kind(

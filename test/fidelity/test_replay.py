@@ -3,6 +3,8 @@
 import collections
 import fnmatch
 import importlib.util
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,7 +79,19 @@ def test_each_listed_case_is_recorded_and_listed_once():
     assert [(s, p) for s, p in CHANGED if not fnmatch.filter(RECORDINGS[s].cases, p)] == []
 
 
+def count_different(suite):
+    return sum(case[0] == suite and not kind.worst.agrees for case, kind in KNOWN.items())
+
+
 @pytest.mark.parametrize("suite", LIMITS)
 def test_few_cases_are_listed(suite):
-    different = sum(case[0] == suite and not kind.worst.agrees for case, kind in KNOWN.items())
-    assert different / len(RECORDINGS[suite].cases) <= LIMITS[suite]
+    assert count_different(suite) / len(RECORDINGS[suite].cases) <= LIMITS[suite]
+
+
+def test_the_docs_give_the_listed_shares():
+    page = (Path(__file__).parents[2] / "docs/fidelity.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+) \| (\d+) \| [\d.]+% \|$", page, re.MULTILINE)
+    assert rows == [
+        (suite, f"{len(cases):,}", str(count_different(suite)))
+        for suite, (_, cases) in RECORDINGS.items()
+    ]

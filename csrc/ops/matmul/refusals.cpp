@@ -2,6 +2,7 @@
 #include "ops/checks.h"
 #include "ops/widen.h"
 #include "runtime/hazards.h"
+#include "runtime/retyped.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -19,9 +20,10 @@ auto lacks_integer_product(const char* kernel) {
     // The factors follow the addend, where the op has one.
     const size_t first = call.values.size() > 3 && call.values[2].isTensor() ? 1 : 0;
     const Tensor &a = call.values[first].toTensor(), &b = call.values[first + 1].toTensor();
-    check_kernel_dtype(kernel, b.scalar_type(),
-                       !is_integer(a.scalar_type()) || !is_integer(b.scalar_type()) ||
-                           a.numel() == 0 || b.numel() == 0);
+    if (!is_integer(b.scalar_type()) || a.numel() == 0 || b.numel() == 0) return;
+    check_kernel_dtype(kernel, b.scalar_type(), !is_integer(a.scalar_type()));
+    // ATen reports the mismatch of dtypes, as on a GPU.
+    runtime::once_not_implemented([&] { call.run_cpu_kernel(call.values.vec()); });
   };
 }
 

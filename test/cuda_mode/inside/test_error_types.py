@@ -8,6 +8,8 @@ import torch.nn.functional as F
 
 ONCE_NOT_IMPLEMENTED = {
     "histc": lambda x: x.half().histc(),
+    "floats times integers": lambda x: x @ x.long(),
+    "integer attention": lambda x: F.scaled_dot_product_attention(*[x.long()] * 3),
     "median": lambda x: x.cfloat().median(),
     "integer convolution": lambda x: F.conv2d(x.long(), x.long()),
     "bytes into a convolution": lambda x: F.conv2d(x.byte(), x),
