@@ -24,7 +24,8 @@ target_include_directories(ampdev_options INTERFACE csrc include third_party)
 target_link_libraries(ampdev_options INTERFACE TorchAmpdev::libtorch)
 
 # These include little of ATen, so the precompiled header would only slow them down.
-file(GLOB runtime_sources CONFIGURE_DEPENDS third_party/ampdrv/*.cpp csrc/runtime/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS
+  third_party/ampdrv/*.cpp third_party/ampdrv/ledger/*.cpp csrc/runtime/*.cpp)
 add_library(ampdev_runtime OBJECT ${runtime_sources})
 target_link_libraries(ampdev_runtime PRIVATE ampdev_options)
 

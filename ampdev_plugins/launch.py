@@ -8,7 +8,7 @@ from typing import Any
 OPTIONS = {
     "model": ("AMPDEV_MODEL", "NAME", "the card to imitate, such as t4 (default: h100)"),
     "devices": ("AMPDEV_DEVICE_COUNT", "N", "how many GPUs there are (default: 1)"),
-    "memory": ("AMPDEV_MEMORY", "SIZE", "each GPU's memory, such as 16GiB (default: the host's)"),
+    "memory": ("AMPDEV_MEMORY", "SIZE", "each GPU's memory, such as 16GiB (default: the card's)"),
     "strict": ("AMPDEV_STRICT", None, "raise hazards as errors, and lose the GPU after an assert"),
 }
 

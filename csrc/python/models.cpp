@@ -15,6 +15,8 @@ void bind_models(pybind11::module_& module) {
       .def_readonly("threads_per_multiprocessor", &Model::threads_per_multiprocessor)
       .def_readonly("major", &Model::major)
       .def_readonly("minor", &Model::minor)
+      .def_property_readonly("memory", &Model::memory)
+      .def_property_readonly("context_memory", &Model::context_memory)
       .def_readonly("saturates", &Model::saturates);
   module.def("model_names", [] {
     pybind11::list names;

@@ -2,9 +2,6 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/Generator.h>
 
-#include "ampdrv/host_memory.h"
-#include "ampdrv/pool.h"
-#include "ampdrv/settings.h"
 #include "python/bindings.h"
 #include "runtime/autograd_threads.h"
 #include "runtime/devices.h"
@@ -40,13 +37,6 @@ void bind_runtime(pybind11::module_& module) {
   module.def("elapsed_time", [](pybind11::handle start, pybind11::handle end) {
     return unpack_event(start).elapsedTime(unpack_event(end));
   });
-  module.def("device_memory", [] { return ampdrv::settings().device_memory; });
-  module.def("host_memory", [](const std::string& root) {
-    const ampdrv::HostMemory memory(root);
-    return std::pair(memory.total(), memory.available());
-  });
-  module.def("memory_limit", &ampdrv::pool::limit);
-  module.def("set_memory_limit", &ampdrv::pool::set_limit);
 }
 
 }  // namespace torch_ampdev::python

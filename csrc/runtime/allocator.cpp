@@ -5,81 +5,74 @@
 #include <cstring>
 #include <utility>
 
-#include "ampdrv/host_memory.h"
+#include "ampdrv/ledger/devices.h"
 #include "ampdrv/pool.h"
-#include "ampdrv/settings.h"
+#include "runtime/allocator_settings.h"
+#include "runtime/charges.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
+#include "runtime/out_of_memory.h"
 #include "runtime/sharing.h"
 
 namespace torch_ampdev::runtime {
 namespace {
 
+namespace ledger = ampdrv::ledger;
 namespace pool = ampdrv::pool;
 
 constexpr c10::DeviceIndex kOutsideAnOp = -1;
 thread_local c10::DeviceIndex scratch_device = kOutsideAnOp;
+thread_local bool is_uncharged = false;
 c10::Allocator* stock_cpu_allocator = nullptr;
-
-void report_to_profiler(void* data, const pool::Change& change) {
-  const c10::Device device(identity().device_type, static_cast<c10::DeviceIndex>(change.device));
-  c10::reportMemoryUsageToProfiler(data, change.bytes, change.allocated_bytes,
-                                   change.reserved_bytes, device);
-}
 
 // oneDNN frees whatever the CPU's allocator gave it through one raw deleter, so this takes both
 // the pool's pointers and the stock allocator's.
 void release(void* data) {
   if (data == nullptr) return;
-  const pool::Outcome released = pool::release(data);
-  if (released.change) report_to_profiler(data, *released.change);
-  if (!released.was_ours) stock_cpu_allocator->raw_deallocate(data);
-}
-
-enum class Shortage { device, host };
-
-[[noreturn]] void throw_out_of_memory(c10::Device device, size_t bytes, Shortage shortage) {
-  using c10::CachingAllocator::format_size;
-  pool::count_failure(device.index());
-  const pool::Usage usage = pool::usage(device.index());
-  const size_t allocated = usage.allocated_bytes[pool::kAll].current;
-  c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(bytes), allocated,
-                                   usage.reserved_bytes[pool::kAll].current, device);
-  const std::string advice = shortage == Shortage::device
-                                 ? "Free some tensors, use a smaller batch, or raise AMPDEV_MEMORY."
-                                 : "The device lives in the host's memory, of which " +
-                                       format_size(ampdrv::host_memory_available()) +
-                                       " is free. Free some tensors, or use a smaller batch.";
-  const std::string amount = bytes >> 60 ? "more than 1EB memory" : format_size(bytes);
-  C10_THROW_ERROR(OutOfMemoryError,
-                  c10::str(c10::DeviceTypeName(device.type(), /*lower_case=*/!is_cuda_mode()),
-                           " out of memory. Tried to allocate ", amount, ". ", device,
-                           " has a total capacity of ", format_size(pool::limit(device.index())),
-                           ", of which ", format_size(allocated), " is allocated. ", advice));
+  const bool is_traced = traces_frees() && pool::ledger_address(data);
+  const auto receipt = pool::release(data, is_traced ? gather_frames() : nullptr);
+  if (!receipt) return stock_cpu_allocator->raw_deallocate(data);
+  if (receipt->bytes != 0) report_release(data, *receipt);
 }
 
 // Data and context are equal, which c10::Allocator::raw_allocate asserts.
-c10::DataPtr allocate_scratch(c10::Device device, size_t bytes) {
-  void* data = pool::acquire(bytes);
-  if (data == nullptr) throw_out_of_memory(device, bytes, Shortage::host);
+c10::DataPtr allocate_scratch(c10::Device device, size_t bytes,
+                              void* (*acquire)(size_t) = &pool::acquire) {
+  void* data = acquire(bytes);
+  if (data == nullptr) {
+    refuse_if_hopeless(device, bytes);
+    throw_host_out_of_memory(device, bytes);
+  }
   return {data, data, &release, c10::kCPU};
 }
 
-// False if the memory is not the pool's scratch.
-bool charge(void* data, c10::Device device, size_t bytes) {
-  const auto [was_scratch, change] = pool::charge(data, device.index());
-  if (!was_scratch) return false;
-  if (!change) throw_out_of_memory(device, bytes, Shortage::device);
-  report_to_profiler(data, *change);
-  return true;
+// False if the memory is not the pool's.
+bool charge_block(void* data, c10::Device device, size_t bytes) {
+  if (is_uncharged || bytes == 0) return pool::is_live(data);
+  const Charge charge(device, bytes);
+  const auto receipt = pool::charge(data, device.index(), charge.request());
+  if (receipt) charge.settle(data, *receipt);
+  return receipt.has_value();
 }
 
-c10::CachingAllocator::StatArray to_stats(const pool::Counters& counters) {
-  c10::CachingAllocator::StatArray stats;
-  for (size_t i = 0; i < stats.size(); ++i) {
-    stats[i] = {counters[i].current, counters[i].peak, counters[i].added, counters[i].removed};
-  }
-  return stats;
+c10::DataPtr allocate_charged(c10::Device device, size_t bytes, void* (*acquire)(size_t)) {
+  mark_in_use();
+  if (bytes == 0) return {nullptr, nullptr, &release, device};
+  // The pool would cache pages that no tensor can have.
+  if (bytes > 64 * ledger::kMiB && !is_uncharged) refuse_if_hopeless(device, bytes);
+  c10::DataPtr data = allocate_scratch(device, bytes, acquire);
+  charge_block(data.get(), device, bytes);
+  data.unsafe_set_device(device);
+  return data;
+}
+
+c10::CachingAllocator::Stat to_stat(const ledger::Counter& counter) {
+  return {counter.current(), counter.peak(), counter.added(), counter.removed()};
+}
+
+c10::CachingAllocator::StatArray to_stats(const ledger::Counters& counters) {
+  return {to_stat(counters[ledger::kAll]), to_stat(counters[ledger::kSmall]),
+          to_stat(counters[ledger::kLarge])};
 }
 
 class DeviceAllocator final : public c10::DeviceAllocator {
@@ -91,36 +84,70 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override { pool::empty_cache(); }
-  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+  void emptyCache(c10::MempoolId_t id) override {
+    const ledger::Frames frames = traces_frees() ? gather_frames() : nullptr;
+    for (int index = 0; index < device_count(); ++index) {
+      const ledger::Locked books(index);
+      id == c10::MempoolId_t() ? books->empty_cache(frames) : books->empty_pool(id, frames);
+    }
+    pool::empty_cache();
+  }
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    pool::record_stream(data.get(),
+                        stream.device() == data.device() ? ledger_stream(stream.id()) : -1);
+  }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
-    const pool::Usage usage = pool::usage(resolve_device(index).index());
+    const ledger::Locked books(resolve_device(index).index());
+    const ledger::Usage& usage = books->usage();
     c10::CachingDeviceAllocator::DeviceStats stats;
-    stats.active = stats.allocation = to_stats(usage.allocations);
-    stats.active_bytes = stats.allocated_bytes = to_stats(usage.allocated_bytes);
+    stats.allocation = to_stats(usage.allocations);
+    stats.allocated_bytes = to_stats(usage.allocated_bytes);
+    stats.active = to_stats(usage.active);
+    stats.active_bytes = to_stats(usage.active_bytes);
     stats.requested_bytes = to_stats(usage.requested_bytes);
     stats.segment = to_stats(usage.segments);
     stats.reserved_bytes = to_stats(usage.reserved_bytes);
-    stats.num_device_alloc = usage.segments[pool::kAll].added;
-    stats.num_device_free = usage.segments[pool::kAll].removed;
-    stats.num_ooms = usage.failures;
-    stats.max_split_size = -1;
+    stats.inactive_split = to_stats(usage.inactive_split);
+    stats.inactive_split_bytes = to_stats(usage.inactive_split_bytes);
+    stats.oversize_allocations = to_stat(usage.oversize_allocations);
+    stats.oversize_segments = to_stat(usage.oversize_segments);
+    stats.num_alloc_retries = usage.calls.retries;
+    stats.num_ooms = usage.calls.failures;
+    stats.num_sync_all_streams = usage.calls.syncs;
+    stats.num_device_alloc = usage.calls.device_allocations;
+    stats.num_device_free = usage.calls.device_frees;
+    stats.max_split_size = static_cast<int64_t>(books->options().max_split_size);
     return stats;
   }
   void resetAccumulatedStats(c10::DeviceIndex index) override {
-    pool::reset_totals(resolve_device(index).index());
+    ledger::Locked(resolve_device(index).index())->reset_totals();
   }
   void resetPeakStats(c10::DeviceIndex index) override {
-    pool::reset_peaks(resolve_device(index).index());
+    ledger::Locked(resolve_device(index).index())->reset_peaks();
   }
 
   // Free and total bytes.
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    const size_t total = ampdrv::settings().device_memory;
-    const size_t allocated =
-        pool::usage(resolve_device(index).index()).allocated_bytes[pool::kAll].current;
+    const ledger::Locked books(resolve_device(index).index());
+    const size_t total = ledger::capacity().total;
+    if (is_cuda_mode()) return {books->free_bytes(), total};
+    const size_t allocated = books->usage().allocated_bytes[ledger::kAll].current();
     return {total - std::min(total, allocated), total};
+  }
+};
+
+class UnbackedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    if (scratch_device == kOutsideAnOp) {
+      return allocate_charged(current_device(), bytes, &pool::acquire_unbacked);
+    }
+    if (bytes == 0) return stock_cpu_allocator->allocate(bytes);
+    return allocate_scratch(working_device(), bytes, &pool::acquire_unbacked);
+  }
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
   }
 };
 
@@ -144,15 +171,13 @@ c10::DeviceAllocator* device_allocator() {
   return allocator;
 }
 
+c10::Allocator* unbacked_allocator() {
+  static auto* const allocator = new UnbackedAllocator;
+  return allocator;
+}
+
 c10::DataPtr allocate_on(c10::Device device, size_t bytes) {
-  mark_in_use();
-  if (bytes == 0) return {nullptr, nullptr, &release, device};
-  if (bytes > ampdrv::settings().device_memory)
-    throw_out_of_memory(device, bytes, Shortage::device);
-  c10::DataPtr data = allocate_scratch(device, bytes);
-  charge(data.get(), device, bytes);
-  data.unsafe_set_device(device);
-  return data;
+  return allocate_charged(device, bytes, &pool::acquire);
 }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
@@ -172,7 +197,8 @@ std::shared_ptr<void> hold_memory(const c10::Storage& storage) {
 
 c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool may_take) {
   const c10::DataPtr& held = host.data_ptr();
-  if (may_take && held.get_deleter() == &release && charge(held.get(), device, host.nbytes())) {
+  if (may_take && held.get_deleter() == &release &&
+      charge_block(held.get(), device, host.nbytes())) {
     c10::DataPtr data = host.set_data_ptr(c10::DataPtr(held.get(), c10::kCPU));
     data.unsafe_set_device(device);
     return data;
@@ -182,6 +208,26 @@ c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool m
   return data;
 }
 
+void charge_now(const c10::Storage& storage) {
+  const c10::Device device = is_ours(storage.device()) ? storage.device() : working_device();
+  charge_block(const_cast<void*>(storage.data()), device, storage.nbytes());
+}
+
+UnchargedMemory::UnchargedMemory() : previous_(std::exchange(is_uncharged, true)) {}
+
+UnchargedMemory::~UnchargedMemory() { is_uncharged = previous_; }
+
+bool UnchargedMemory::is_on() { return is_uncharged; }
+
+c10::Device working_device() {
+  if (scratch_device == kOutsideAnOp) return current_device();
+  return {identity().device_type, scratch_device};
+}
+
+std::optional<uint64_t> ledger_address(const c10::Storage& storage) {
+  return pool::ledger_address(storage.data());
+}
+
 PooledHostMemory::PooledHostMemory(c10::Device device)
     : previous_(std::exchange(scratch_device, device.index())) {}
 
@@ -189,6 +235,7 @@ PooledHostMemory::~PooledHostMemory() { scratch_device = previous_; }
 
 void register_allocators() {
   pool::empty_cache();  // Makes the pool and its fork handlers now, before any thread can race.
+  follow_allocator_settings();
   constexpr uint8_t kPriority = 1;
   stock_cpu_allocator = c10::GetCPUAllocator();
   c10::SetCPUAllocator(new CpuAllocatorHook, kPriority);

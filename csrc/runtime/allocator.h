@@ -8,6 +8,10 @@ namespace torch_ampdev::runtime {
 // Allocates on the current device. Throws c10::OutOfMemoryError.
 c10::DeviceAllocator* device_allocator();
 
+// For a buffer that only a GPU's kernels would fill. It is charged in full, reads as zeros, and
+// takes a page of the host's only where it is written. Inside a host kernel it gives scratch.
+c10::Allocator* unbacked_allocator();
+
 c10::DataPtr allocate_on(c10::Device device, size_t bytes);
 
 // Keeps the bytes that fit. If it throws, the storage is as it was.
@@ -20,6 +24,31 @@ std::shared_ptr<void> hold_memory(const c10::Storage& storage);
 // Gives `device` the contents of a CPU storage. With `may_take`, memory that came from the pool
 // changes owner instead of being copied, and `host` is left pointing at it.
 c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool may_take);
+
+// Charges a storage whose memory came from the pool: a device's that was made under
+// UnchargedMemory, or a running host kernel's result, before it is handed over. It does nothing
+// under UnchargedMemory, or to a storage that is charged already.
+void charge_now(const c10::Storage& storage);
+
+// While one lives, this thread's new device storages and workspaces are not charged.
+class UnchargedMemory {
+ public:
+  UnchargedMemory();
+  ~UnchargedMemory();
+  UnchargedMemory(const UnchargedMemory&) = delete;
+  UnchargedMemory& operator=(const UnchargedMemory&) = delete;
+
+  static bool is_on();
+
+ private:
+  bool previous_;
+};
+
+// The device of this thread's running host kernel, or else the current one.
+c10::Device working_device();
+
+// Nothing if the storage is empty, or is not the device's own memory.
+std::optional<uint64_t> ledger_address(const c10::Storage& storage);
 
 // While one lives, what this thread allocates for CPU tensors comes from the pool, as scratch.
 // Fresh pages cost about ten times an elementwise op over them.

@@ -99,6 +99,8 @@ class Guard final : public compat::DeviceGuardBase {
 
 }  // namespace
 
+c10::StreamId current_stream_id(c10::DeviceIndex index) { return current_streams[index]; }
+
 void on_synchronize(void (*wait)(c10::DeviceIndex)) { wait_for_device = wait; }
 
 void register_guard() { c10::impl::registerDeviceGuard(identity().device_type, new Guard); }

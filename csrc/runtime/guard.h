@@ -1,11 +1,14 @@
 #pragma once
 
-#include <c10/core/Device.h>
+#include <c10/core/Stream.h>
 
 namespace torch_ampdev::runtime {
 
 // Tells c10 about the devices, their streams and their events.
 void register_guard();
+
+// This thread's, on a device that exists.
+c10::StreamId current_stream_id(c10::DeviceIndex index);
 
 // Sets what synchronizing a device waits for. Only collectives outlast the call that starts them.
 void on_synchronize(void (*wait)(c10::DeviceIndex));

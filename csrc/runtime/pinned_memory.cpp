@@ -4,11 +4,13 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <chrono>
 #include <map>
 
 #include "ampdrv/fork_safe_mutex.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
+#include "runtime/pinned_usage.h"
 
 namespace torch_ampdev::runtime {
 namespace {
@@ -22,12 +24,13 @@ class PinnedAllocator final : public at::HostAllocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     mark_in_use();
+    const auto start = std::chrono::steady_clock::now();
     void* data = c10::alloc_cpu(bytes);
     if (data != nullptr) {
       const std::lock_guard lock(mutex_);
       sizes_[address_of(data)] = bytes;
-      allocations_.increase(1);
-      allocated_bytes_.increase(bytes);
+      const auto time = std::chrono::steady_clock::now() - start;
+      usage_.take(bytes, std::chrono::duration_cast<std::chrono::microseconds>(time).count());
     }
     return {data, data, &release, c10::kCPU};
   }
@@ -51,26 +54,22 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
   bool record_event(void* data, void*, c10::Stream) override { return holds(data); }
-  void empty_cache() override {}  // Nothing is cached.
+  void empty_cache() override {
+    const std::lock_guard lock(mutex_);
+    usage_.empty_cache();
+  }
 
   at::HostStats get_stats() override {
     const std::lock_guard lock(mutex_);
-    at::HostStats stats;
-    stats.active_requests = stats.allocations = allocations_;
-    stats.active_bytes = stats.allocated_bytes = allocated_bytes_;
-    stats.num_host_alloc = allocations_.allocated;
-    stats.num_host_free = allocations_.freed;
-    return stats;
+    return usage_.stats();
   }
   void reset_accumulated_stats() override {
     const std::lock_guard lock(mutex_);
-    allocations_.reset_accumulated();
-    allocated_bytes_.reset_accumulated();
+    usage_.reset_totals();
   }
   void reset_peak_stats() override {
     const std::lock_guard lock(mutex_);
-    allocations_.reset_peak();
-    allocated_bytes_.reset_peak();
+    usage_.reset_peaks();
   }
 
  private:
@@ -96,15 +95,13 @@ class PinnedAllocator final : public at::HostAllocator {
 
   void forget(const void* data) {
     const std::lock_guard lock(mutex_);
-    allocations_.decrease(1);
-    allocated_bytes_.decrease(sizes_.extract(address_of(data)).mapped());
+    usage_.give_back(sizes_.extract(address_of(data)).mapped());
   }
 
   std::mutex& mutex_ = ampdrv::fork_safe_mutex<PinnedAllocator>();
   Ranges sizes_;
   Ranges registered_;  // Memory that the program owns.
-  c10::CachingAllocator::Stat allocations_;
-  c10::CachingAllocator::Stat allocated_bytes_;
+  PinnedUsage usage_;
 };
 
 }  // namespace

@@ -4,6 +4,8 @@ import torch
 
 from torch_ampdev._compat.patching import provide
 
+EVENTS_NAME_THEIR_POOL = torch.__version__ >= (2, 13)  # In a memory snapshot.
+
 
 def skip_capability_check() -> None:
     """Each release warns of cards that its own builds leave out. Our kernels serve them all."""

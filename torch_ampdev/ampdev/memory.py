@@ -1,4 +1,4 @@
-"""Memory statistics. They count live device storages, never a kernel's scratch."""
+"""Memory statistics. They are those of CUDA's caching allocator."""
 
 from collections import OrderedDict
 from typing import Any
@@ -23,7 +23,7 @@ def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
-    """Bytes in live storages, each rounded up to 512 as on CUDA."""
+    """Bytes in the blocks of live storages, which are rounded up as on CUDA."""
     return torch.accelerator.memory_allocated(existing_index(device))
 
 
@@ -32,7 +32,7 @@ def max_memory_allocated(device: DeviceLike = None) -> int:
 
 
 def memory_reserved(device: DeviceLike = None) -> int:
-    """Bytes in the device's live and cached blocks. Their sizes are not CUDA's."""
+    """Bytes in the segments that hold the live and cached blocks."""
     return torch.accelerator.memory_reserved(existing_index(device))
 
 
@@ -66,11 +66,11 @@ def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) 
         raise TypeError("Invalid type for fraction argument, must be `float`")
     if not 0 <= fraction <= 1:
         raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
-    _C.set_memory_limit(existing_index(device), int(fraction * _C.device_memory()))
+    _C.set_memory_fraction(existing_index(device), fraction)
 
 
 def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
-    return _C.memory_limit(existing_index(device)) / _C.device_memory()
+    return _C.memory_fraction(existing_index(device))
 
 
 def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:

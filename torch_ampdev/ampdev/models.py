@@ -15,8 +15,17 @@ _KIB = 1024
 _FIGURES = {
     # The clock and the memory's in MHz, the memory bus in bits, and the L2 cache in KiB.
     "h100": (1980, 2619, 5120, 51200),
+    "h200": (1980, 3201, 6144, 61440),
+    "b200": (1965, 3996, 8192, 129536),
     "a100": (1410, 1593, 5120, 40960),
+    "a100-40gb": (1410, 1215, 5120, 40960),
+    "l40s": (2520, 9001, 384, 98304),
+    "l4": (2040, 6251, 192, 49152),
+    "a10": (1695, 6251, 384, 6144),
+    "rtx4090": (2520, 10501, 384, 73728),
+    "rtx3090": (1695, 9751, 384, 6144),
     "t4": (1590, 5001, 256, 4096),
+    "v100": (1530, 877, 4096, 6144),
     "gtx1080ti": (1582, 5505, 352, 2816),
 }
 # CUDA has no figures for these, so they borrow from the card whose geometry they have.
@@ -28,7 +37,10 @@ _SHARED_MEMORY = {
     (7, 0): (96, 96),
     (7, 5): (64, 64),
     (8, 0): (164, 163),
+    (8, 6): (100, 99),
+    (8, 9): (100, 99),
     (9, 0): (228, 227),
+    (10, 0): (228, 227),
 }
 
 
@@ -113,7 +125,7 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
         name=model.name,
         major=model.major,
         minor=model.minor,
-        total_memory=_C.device_memory(),
+        total_memory=_C.memory_capacity()[0],
         multi_processor_count=model.multiprocessors,
         max_threads_per_multi_processor=model.threads_per_multiprocessor,
         shared_memory_per_multiprocessor=shared_memory * _KIB,

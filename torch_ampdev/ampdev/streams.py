@@ -10,7 +10,7 @@ from torch_ampdev.ampdev._utils import DeviceLike, existing_device, existing_ind
 from torch_ampdev.ampdev.devices import current_device
 
 # `cuda_stream` stands for an address. CUDA and DLPack give the smallest numbers special meanings.
-_STREAM_HANDLE_STEP = 256
+STREAM_HANDLE_STEP = 256
 _IPC_HANDLE_BYTES = 64
 
 _priorities: dict[int, int] = {}  # By stream id, for those that have one.
@@ -36,7 +36,7 @@ class Stream(torch.Stream):
 
     @property
     def cuda_stream(self) -> int:
-        return self.stream_id * _STREAM_HANDLE_STEP
+        return self.stream_id * STREAM_HANDLE_STEP
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
@@ -105,7 +105,7 @@ def _stream_with_id(stream_id: int, like: torch.Stream) -> Stream:
 
 
 def _stream_with_handle(handle: int, device: DeviceLike) -> Stream:
-    return _stream_with_id(handle // _STREAM_HANDLE_STEP, current_stream(device))
+    return _stream_with_id(handle // STREAM_HANDLE_STEP, current_stream(device))
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
@@ -149,3 +149,13 @@ class StreamContext:
 
 def stream(stream: torch.Stream | None) -> StreamContext:
     return StreamContext(stream)
+
+
+def stream_with_handle(handle: int) -> Stream:
+    """The current device's stream whose `cuda_stream` is `handle`."""
+    current = current_stream()
+    return Stream(
+        stream_id=handle // STREAM_HANDLE_STEP,
+        device_index=current.device_index,
+        device_type=current.device_type,
+    )

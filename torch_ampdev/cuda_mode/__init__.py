@@ -15,8 +15,10 @@ from torch_ampdev.cuda_mode import (
     cudart,
     data_parallel,
     limits,
+    memory,
     nccl,
     runtime,
+    snapshots,
     tensors,
     visibility,
 )
@@ -25,6 +27,8 @@ from torch_ampdev.cuda_mode import (
 def install() -> None:
     parts = (
         runtime,
+        memory,
+        snapshots,
         cudart,
         visibility,
         tensors,

@@ -43,20 +43,11 @@ def _refuse_graphs() -> None:
 
 
 def _refuse_driver_features() -> None:
-    history = _refusal("Memory snapshots", "Use torch.cuda.memory_stats or the profiler.")
     raw = _refusal("Raw CUDA handles and allocators", _PLAIN_PATH)
-    pinned = _refusal("Pinned memory statistics", "Remove the call.")
     syncs = _refusal("The sync debug mode", "Every op is synchronous here, so leave the mode off.")
     tuning = _refusal("TunableOp", "Leave it off.")
     provide(
         torch._C,
-        _cuda_memorySnapshot=history,
-        _cuda_record_memory_history=_when_on(history),
-        _cuda_record_memory_history_legacy=_when_on(history),
-        _cuda_attach_out_of_memory_observer=history,
-        _cuda_hostMemoryStats=pinned,
-        _cuda_resetPeakHostMemoryStats=pinned,
-        _cuda_resetAccumulatedHostMemoryStats=pinned,
         _cuda_tunableop_enable=_when_on(tuning),
         _cuda_tunableop_read_file=tuning,
         _cuda_tunableop_set_numerical_check_tolerances=tuning,
@@ -66,8 +57,6 @@ def _refuse_driver_features() -> None:
         _cuda_getCurrentBlasHandle=raw,
         _cuda_getCurrentSolverHandle=raw,
         _cuda_getStreamFromExternal=raw,
-        _cuda_cudaCachingAllocator_raw_alloc=raw,
         _cuda_changeCurrentAllocator=raw,
     )
     replace(torch.cuda.ExternalStream, __new__=staticmethod(raw))
-    replace(torch.cuda.MemPool, __new__=staticmethod(_refusal("Memory pools", _PLAIN_PATH)))

@@ -1,4 +1,4 @@
-"""Devices, streams, generators and memory behind `torch.cuda`.
+"""Devices, streams and generators behind `torch.cuda`.
 
 Where it can, this supplies the `torch._C._cuda_*` function, and torch's own Python stays in charge.
 """
@@ -32,7 +32,6 @@ def install() -> None:
     _install_devices()
     _install_streams()
     _install_generators()
-    _install_memory()
     _install_monitoring()
     replace(torch.cuda.nvtx, _nvtx=_Markers())
 
@@ -73,7 +72,6 @@ def _install_devices() -> None:
         _cuda_synchronize=ampdev.synchronize,
         _cuda_sleep=_nothing,
         _cuda_ipc_collect=_C.ipc_collect,
-        _cuda_clearCublasWorkspaces=_nothing,
         _cuda_get_sync_debug_mode=returning(0),
     )
     replace(
@@ -113,22 +111,6 @@ def _install_generators() -> None:
         torch.cuda,
         default_generators=ampdev.default_generators,
         _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
-    )
-
-
-def _install_memory() -> None:
-    provide(
-        torch._C,
-        _cuda_emptyCache=ampdev.empty_cache,
-        _cuda_memoryStats=ampdev.memory_stats_as_nested_dict,
-        _cuda_resetPeakMemoryStats=ampdev.reset_peak_memory_stats,
-        _cuda_resetAccumulatedMemoryStats=ampdev.reset_accumulated_memory_stats,
-        _cuda_setMemoryFraction=ampdev.set_per_process_memory_fraction,
-        _cuda_getMemoryFraction=ampdev.get_per_process_memory_fraction,
-        _cuda_getAllocatorBackend=returning("native"),
-        _cuda_cudaCachingAllocator_is_enabled=returning(True),
-        _cuda_isHistoryEnabled=_no,
-        _host_emptyCache=_nothing,
     )
 
 

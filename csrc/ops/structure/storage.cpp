@@ -4,6 +4,7 @@
 
 #include "bridge/launch.h"
 #include "ops/prelude.h"
+#include "runtime/allocator.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -53,7 +54,9 @@ Tensor& set_empty(Tensor& self) {
   return set_storage(self, at::empty({0}, self.options()).storage(), 0, {0}, {});
 }
 
-void record_stream(Tensor&, at::Stream) {}
+void record_stream(Tensor& self, at::Stream stream) {
+  runtime::device_allocator()->recordStream(self.storage().data_ptr(), stream);
+}
 
 // Whether `tensor.data = other` is allowed. Module.to() replaces each Parameter if it is not, which
 // unties weights and strands optimizers. ATen's rule lists the backends by name.

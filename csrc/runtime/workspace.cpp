@@ -1,0 +1,105 @@
+#include "runtime/workspace.h"
+
+#include <atomic>
+#include <list>
+
+#include "ampdrv/fork_safe_mutex.h"
+#include "ampdrv/ledger/devices.h"
+#include "ampdrv/settings.h"
+#include "runtime/allocator.h"
+#include "runtime/charges.h"
+#include "runtime/devices.h"
+#include "runtime/guard.h"
+#include "runtime/identity.h"
+
+namespace torch_ampdev::runtime {
+namespace {
+
+// Only the thread that holds a handle touches it.
+struct BlasHandle {
+  uint64_t clearings = 0;  // As they stood when the next field was last true.
+  std::array<std::bitset<kPooledStreams + 1>, 2> has_workspace = {};  // By library and stream.
+};
+
+struct BlasHandles {
+  std::mutex& mutex = ampdrv::fork_safe_mutex<BlasHandles>();
+  std::array<std::vector<BlasHandle>, ampdrv::kMaxDevices> idle;
+  std::list<Workspace> workspaces;
+  std::atomic<uint64_t> clearings = 0;
+};
+
+BlasHandles& blas_handles() {
+  static auto* const handles = new BlasHandles;
+  return *handles;
+}
+
+class ThreadsBlasHandles {
+ public:
+  ~ThreadsBlasHandles() {
+    const std::lock_guard lock(blas_handles().mutex);
+    for (size_t index = 0; index < held_.size(); ++index) {
+      if (held_[index]) blas_handles().idle[index].push_back(*held_[index]);
+    }
+  }
+
+  BlasHandle& of(c10::DeviceIndex index) {
+    if (held_[index]) return *held_[index];
+    const std::lock_guard lock(blas_handles().mutex);
+    std::vector<BlasHandle>& idle = blas_handles().idle[index];
+    if (idle.empty()) return held_[index].emplace();
+    held_[index] = idle.back();
+    idle.pop_back();
+    return *held_[index];
+  }
+
+ private:
+  std::array<std::optional<BlasHandle>, ampdrv::kMaxDevices> held_;
+};
+
+}  // namespace
+
+Workspace::Workspace(size_t bytes, const char* purpose)
+    : Workspace(working_device(), bytes, purpose) {}
+
+Workspace::Workspace(c10::Device device, size_t bytes, const char* purpose) : Workspace() {
+  if (bytes == 0 || !is_cuda_mode() || UnchargedMemory::is_on()) return;
+  device = resolve_device(device.index());
+  const Charge charge(device, bytes, purpose);
+  const auto receipt = ampdrv::ledger::Locked(device.index())->allocate(charge.request());
+  block_ = receipt.block;
+  charge.settle(reinterpret_cast<void*>(receipt.address), receipt);
+}
+
+void Workspace::reset() {
+  ampdrv::ledger::Block* const block = std::exchange(block_, nullptr);
+  if (block == nullptr) return;
+  const ampdrv::ledger::Frames frames = traces_frees() ? gather_frames() : nullptr;
+  const auto receipt = ampdrv::ledger::Locked(*block)->free(*block, frames);
+  report_release(reinterpret_cast<void*>(receipt.address), receipt);
+}
+
+void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t bytes) {
+  if (!is_cuda_mode() || UnchargedMemory::is_on()) return;
+  device = resolve_device(device.index());
+  thread_local ThreadsBlasHandles own;
+  BlasHandle& handle = own.of(device.index());
+  if (const uint64_t clearings = blas_handles().clearings; handle.clearings != clearings) {
+    handle = {clearings};
+  }
+  const int stream = ledger_stream(current_stream_id(device.index()));
+  auto is_kept = handle.has_workspace[static_cast<int>(library)][stream];
+  if (is_kept) return;
+  Workspace workspace(device, bytes, library == BlasLibrary::cublas ? "cuBLAS" : "cuBLASLt");
+  const std::lock_guard lock(blas_handles().mutex);
+  blas_handles().workspaces.push_back(std::move(workspace));
+  is_kept = true;
+}
+
+void clear_blas_workspaces() {
+  std::list<Workspace> cleared;  // They are freed after the lock.
+  const std::lock_guard lock(blas_handles().mutex);
+  cleared.swap(blas_handles().workspaces);
+  ++blas_handles().clearings;
+}
+
+}  // namespace torch_ampdev::runtime
