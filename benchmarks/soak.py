@@ -20,7 +20,7 @@ from torch import nn
 
 import torch_ampdev
 from benchmarks import timing
-from torch_ampdev import ampdev
+from torch_ampdev import _C, ampdev
 
 DEVICE = torch_ampdev.device_type
 STEPS = 10_000
@@ -89,7 +89,7 @@ def measure(victim: Trainer) -> tuple[int, int, int]:
     victim.loss().backward()  # It queues behind what the last interrupt left to autograd.
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return ampdev.memory_allocated(), ampdev.memory_reserved(), pages * resource.getpagesize()
+    return ampdev.memory_allocated(), _C.host_pool_bytes(), pages * resource.getpagesize()
 
 
 def main() -> bool:

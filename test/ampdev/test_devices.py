@@ -134,7 +134,45 @@ def test_an_h100_has_the_recorded_properties():
     assert repr(card).endswith("pci_domain_id=0, L2_cache_size=50MB)")
 
 
-@pytest.mark.parametrize(("name", "published"), [("a100", 2039), ("t4", 320), ("gtx1080ti", 484)])
+NAMES = {
+    "a100": ["A100 80GB", "a100-80g", "NVIDIA A100", "A100_SXM4_80GB"],
+    "a100-40gb": ["A100 40GB", "a100 40 gb", "A100-SXM4-40GB"],
+    "a10": ["A10", "NVIDIA A10 24GB"],
+    "rtx4090": ["RTX 4090", "4090", "GeForce RTX 4090 24GB"],
+    "gtx1080ti": ["1080 Ti"],
+    "h100": ["H100 SXM", "h100-80gb", "nvidiah10080gbhbm3"],
+    "v100": ["Tesla V100", "V100 16GiB"],
+    "l40s": ["L40S"],
+}
+
+
+@pytest.mark.parametrize("name", _C.model_names())
+def test_a_model_answers_to_the_names_that_people_type(name):
+    for typed in [name, _C.find_model(name, "").full_name, *NAMES.get(name, [])]:
+        with ampdev.use_model(typed):
+            assert ampdev.get_device_name() == name
+
+
+@pytest.mark.parametrize("typed", ["V100 32GB", "H100 PCIe", "A10G", "L40", "3090 Ti", "nvidia"])
+def test_a_similar_card_is_not_taken_for_a_known_one(typed):
+    with pytest.raises(ValueError, match="not a known model"), ampdev.use_model(typed):
+        pass
+
+
+BANDWIDTHS = {
+    "a100": 2039,
+    "a100-40gb": 1555,
+    "l40s": 864,
+    "l4": 300,
+    "a10": 600,
+    "rtx4090": 1008,
+    "rtx3090": 936,
+    "t4": 320,
+    "gtx1080ti": 484,
+}
+
+
+@pytest.mark.parametrize(("name", "published"), BANDWIDTHS.items())
 def test_the_memory_figures_give_the_published_gigabytes_a_second(name, published):
     with ampdev.use_model(name):
         card = ampdev.get_device_properties()
@@ -161,7 +199,7 @@ def test_a_model_holds_in_backward(device):
 
 
 def test_an_unknown_model_lists_the_known_ones():
-    with pytest.raises(ValueError, match=r"'h200'.*h100, a100, t4"), ampdev.use_model("h200"):
+    with pytest.raises(ValueError, match=r"'h300'.*h100, h200, b200"), ampdev.use_model("h300"):
         pass
 
 

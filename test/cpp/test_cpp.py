@@ -103,9 +103,9 @@ def test_the_program_needs_no_python(build):
 
 
 def test_a_bad_setting_ends_the_program_with_the_reason(build):
-    result = run(build / "amp_tests", check=False, AMPDEV_MODEL="h200")
+    result = run(build / "amp_tests", check=False, AMPDEV_MODEL="h300")
     assert result.returncode == 1
-    assert result.stdout.startswith("torch_ampdev: AMPDEV_MODEL is 'h200', which is not a known")
+    assert result.stdout.startswith("torch_ampdev: AMPDEV_MODEL is 'h300', which is not a known")
 
 
 @pytest.fixture

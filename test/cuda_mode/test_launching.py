@@ -68,7 +68,7 @@ def test_a_command_gets_signals_as_it_would_alone(tmp_path):
     ("arguments", "code", "message"),
     [
         ([], 2, "name a script"),
-        (["--model", "h200", "true"], 2, "Choose one of: h100"),
+        (["--model", "h300", "true"], 2, "Choose one of: h100"),
         (["no-such-command"], 127, "cannot run 'no-such-command'"),
     ],
 )

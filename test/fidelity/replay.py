@@ -47,7 +47,7 @@ def replay(recordings, names, jobs, model=None):
             suite: [n for n in cases if ("device lost" in recordings[suite].cases[n]) == is_strict]
             for suite, cases in names.items()
         }
-        for suite, outcomes in _run_emulated(wanted, card, is_strict, jobs).items():
+        for suite, outcomes in run_emulated(wanted, card, is_strict, jobs).items():
             findings[suite] |= judge_suite(suite, recordings[suite].cases, outcomes)
     return findings
 
@@ -69,7 +69,7 @@ def judge_suite(suite, recorded, outcomes):
     return findings
 
 
-def _run_emulated(names, card, is_strict, jobs):
+def run_emulated(names, card, is_strict, jobs):
     """The settings are read at import, so the runner gets a process of its own."""
     if not any(names.values()):
         return {}

@@ -12,7 +12,7 @@ REPORT = """
     try:
         torch.empty(card.total_memory + 1, dtype=torch.uint8, device=torch_ampdev.device_type)
     except torch.OutOfMemoryError as error:
-        assert "AMPDEV_MEMORY" in str(error)
+        assert ("CUDA out" if torch_ampdev.device_type == "cuda" else "AMPDEV_MEMORY") in str(error)
         isa = torch_ampdev._C.active_isa().name
         print(json.dumps([card.name, torch.ampdev.device_count(), card.total_memory, isa]))
 """
@@ -66,7 +66,7 @@ def test_an_instruction_set_may_be_spelt_as_intel_does(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "values", "advice"),
     [
-        ("AMPDEV_MODEL", ["h200"], "h100, a100, t4, gtx1080ti, ascend910b, ascend910a"),
+        ("AMPDEV_MODEL", ["h300"], "t4, v100, gtx1080ti, ascend910b, ascend910a"),
         ("AMPDEV_DEVICE_COUNT", ["0", "17", "two", "1.5", "9" * 30], "from 1 to 16"),
         ("AMPDEV_MEMORY", ["lots", "0", "-1g", "16 gigs", "inf", "9" * 30], "16GiB"),
         ("AMPDEV_MEMORY", ["16", " 16 "], "did you mean 16GiB?"),

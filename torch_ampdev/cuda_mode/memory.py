@@ -52,7 +52,7 @@ def install() -> None:
 
 
 class MemPool:
-    """A private pool, for `torch.cuda.use_mem_pool`. torch's own class calls CUDA when it is made."""
+    """A private pool, for `torch.cuda.use_mem_pool`. torch's own class calls CUDA."""
 
     _device: int | None = None  # Until the pool is taken.
 

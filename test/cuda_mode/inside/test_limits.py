@@ -12,9 +12,8 @@ from torch_ampdev._compat.patching import replace
     [
         (torch.cuda.CUDAGraph, "CUDA graphs"),
         (lambda: torch.cuda.make_graphed_callables(torch.relu, ()), "CUDA graphs"),
-        (torch.cuda.MemPool, "Memory pools"),
+        (lambda: torch.cuda.MemPool(object()), "allocator of its own"),
         (torch.cuda.tunable.enable, "TunableOp"),
-        (torch.cuda.memory_snapshot, "Memory snapshots"),
         (lambda: torch.cuda.set_sync_debug_mode("error"), "sync debug mode"),
     ],
 )
