@@ -117,7 +117,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     stats.num_sync_all_streams = usage.calls.syncs;
     stats.num_device_alloc = usage.calls.device_allocations;
     stats.num_device_free = usage.calls.device_frees;
-    stats.max_split_size = static_cast<int64_t>(books->options().max_split_size);
+    stats.max_split_size = static_cast<int64_t>(first_max_split_size());
     return stats;
   }
   void resetAccumulatedStats(c10::DeviceIndex index) override {

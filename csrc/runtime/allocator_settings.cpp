@@ -13,6 +13,7 @@ namespace torch_ampdev::runtime {
 namespace {
 
 std::atomic<bool> are_settings_read = false;
+std::atomic<size_t> max_split_size_at_start = ampdrv::ledger::kUnlimited;
 
 ampdrv::ledger::Options parsed_options() {
   using Config = compat::AllocatorConfig;
@@ -77,6 +78,7 @@ void apply_cuda_settings(const std::string& text) {
   };
   try {
     apply_options();
+    max_split_size_at_start = compat::AllocatorConfig::max_split_size();
     if (is_cuda_mode()) apply_cuda_settings(text);
   } catch (const c10::Error& error) {
     refuse(error.msg().c_str());
@@ -91,6 +93,8 @@ void apply_cuda_settings(const std::string& text) {
 void follow_allocator_settings() {
   compat::listen_to_allocator_settings([](const std::string&) { apply_options(); });
 }
+
+size_t first_max_split_size() { return max_split_size_at_start; }
 
 void read_allocator_settings() {
   if (!are_settings_read.load(std::memory_order_relaxed)) read_allocator_variables();

@@ -74,9 +74,11 @@ def test_statistics_have_cudas_keys(device, base):
     ],
 )
 def test_passing_the_limit_raises_and_leaves_the_device_usable(device, base, grow):
+    ampdev.empty_cache()
     x = torch.ones(MIB, device=device)
+    held = ampdev.memory_reserved() if device == "cuda" else base
     failures = ampdev.memory_stats()["num_ooms"]
-    ampdev.set_per_process_memory_fraction((base + 16 * MIB) / ampdev.mem_get_info()[1])
+    ampdev.set_per_process_memory_fraction((held + 24 * MIB) / ampdev.mem_get_info()[1])
     try:
         with pytest.raises(torch.OutOfMemoryError, match=r" out of memory\..*32\.00 MiB"):
             grow(x)

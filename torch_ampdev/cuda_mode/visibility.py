@@ -50,6 +50,7 @@ def _start() -> None:
     # Something that bypasses torch.cuda, such as a pinned tensor, may have used every card already.
     find_card = int if _C.is_in_use() else torch.cuda._get_nvml_device_index
     _cards[:] = map(find_card, range(count))
+    _C.allocator_options()  # The first call reads PYTORCH_CUDA_ALLOC_CONF.
     _C.limit_device_count(count)
     _C.mark_in_use()
 

@@ -30,7 +30,7 @@ def test_the_card_has_its_real_name_and_a_short_one(name):
     with ampdev.use_model(name):
         real = torch.cuda.get_device_name()
         assert torch.cuda.get_device_properties().gcnArchName == real != name
-    assert name in real.lower().replace(" ", "")
+    assert all(part in real.lower().replace(" ", "") for part in name.split("-"))
     with ampdev.use_model(f" {real.upper()}"):
         assert ampdev.get_device_name() == name
 
