@@ -20,6 +20,7 @@ LAYERS = """
     torch_ampdev/libraries
     torch_ampdev/cuda_mode
     torch_ampdev/numerics
+    torch_ampdev/shapes_only
     torch_ampdev/compile.py torch_ampdev/fake_tensors.py
     torch_ampdev/attention
     torch_ampdev/distributed torch_ampdev/dlpack.py torch_ampdev/sharing.py

@@ -14,6 +14,7 @@ from torch_ampdev import (
     dlpack,
     fake_tensors,
     libraries,
+    shapes_only,
     sharing,
 )
 from torch_ampdev._native import _C, device_type
@@ -35,6 +36,7 @@ def register() -> None:
     compile.install()
     fake_tensors.install()
     libraries.install()
+    shapes_only.install()
     _register_test_base()
     atexit.register(_C.drain_autograd_threads)
 

@@ -16,5 +16,6 @@ void bind_attention(pybind11::module_& module);
 void bind_kernels(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
 void bind_sharing(pybind11::module_& module);
+void bind_shapes_only(pybind11::module_& module);
 
 }  // namespace torch_ampdev::python

@@ -18,4 +18,5 @@ PYBIND11_MODULE(_C, module) {
   python::bind_kernels(module);
   python::bind_distributed(module);
   python::bind_sharing(module);
+  python::bind_shapes_only(module);
 }

@@ -13,6 +13,7 @@
 #include "runtime/identity.h"
 #include "runtime/out_of_memory.h"
 #include "runtime/sharing.h"
+#include "runtime/unbacked.h"
 
 namespace torch_ampdev::runtime {
 namespace {
@@ -24,6 +25,7 @@ constexpr c10::DeviceIndex kOutsideAnOp = -1;
 thread_local c10::DeviceIndex scratch_device = kOutsideAnOp;
 thread_local bool is_uncharged = false;
 c10::Allocator* stock_cpu_allocator = nullptr;
+bool zeroes_small_blocks = false;
 
 // oneDNN frees whatever the CPU's allocator gave it through one raw deleter, so this takes both
 // the pool's pointers and the stock allocator's.
@@ -62,6 +64,7 @@ c10::DataPtr allocate_charged(c10::Device device, size_t bytes, void* (*acquire)
   if (bytes > 64 * ledger::kMiB && !is_uncharged) refuse_if_hopeless(device, bytes);
   c10::DataPtr data = allocate_scratch(device, bytes, acquire);
   charge_block(data.get(), device, bytes);
+  if (zeroes_small_blocks && bytes < kUnbackedBytes) std::memset(data.get(), 0, bytes);
   data.unsafe_set_device(device);
   return data;
 }
@@ -151,10 +154,13 @@ class UnbackedAllocator final : public c10::Allocator {
   }
 };
 
-// Outside an op it only passes calls on, so CPU tensors never see the pool.
+// Outside an op it only passes calls on, so CPU tensors never see the pool, but by shapes only.
 class CpuAllocatorHook final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
+    if (void* data = is_left_unbacked(bytes) ? pool::acquire_unbacked(bytes) : nullptr) {
+      return {data, data, &release, c10::kCPU};
+    }
     if (scratch_device == kOutsideAnOp || bytes == 0) return stock_cpu_allocator->allocate(bytes);
     return allocate_scratch({identity().device_type, scratch_device}, bytes);
   }
@@ -236,6 +242,10 @@ PooledHostMemory::~PooledHostMemory() { scratch_device = previous_; }
 void register_allocators() {
   pool::empty_cache();  // Makes the pool and its fork handlers now, before any thread can race.
   follow_allocator_settings();
+  if (ampdrv::settings().is_shapes_only) {
+    pool::set_unbacked_size(kUnbackedBytes);
+    zeroes_small_blocks = true;  // A skipped kernel would leave them as they were.
+  }
   constexpr uint8_t kPriority = 1;
   stock_cpu_allocator = c10::GetCPUAllocator();
   c10::SetCPUAllocator(new CpuAllocatorHook, kPriority);

@@ -8,9 +8,11 @@
 #include <map>
 
 #include "ampdrv/fork_safe_mutex.h"
+#include "ampdrv/pages.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 #include "runtime/pinned_usage.h"
+#include "runtime/unbacked.h"
 
 namespace torch_ampdev::runtime {
 namespace {
@@ -25,7 +27,8 @@ class PinnedAllocator final : public at::HostAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     mark_in_use();
     const auto start = std::chrono::steady_clock::now();
-    void* data = c10::alloc_cpu(bytes);
+    void* data = is_left_unbacked(bytes) ? ampdrv::map_unbacked(bytes) : c10::alloc_cpu(bytes);
+    TORCH_CHECK_WITH(OutOfMemoryError, data || bytes == 0, "Cannot pin ", bytes, " bytes.");
     if (data != nullptr) {
       const std::lock_guard lock(mutex_);
       sizes_[address_of(data)] = bytes;
@@ -89,13 +92,15 @@ class PinnedAllocator final : public at::HostAllocator {
 
   static void release(void* data) {
     if (data == nullptr) return;
-    instance().forget(data);
-    c10::free_cpu(data);
+    const size_t bytes = instance().forget(data);
+    is_left_unbacked(bytes) ? ampdrv::unmap_unbacked(data, bytes) : c10::free_cpu(data);
   }
 
-  void forget(const void* data) {
+  size_t forget(const void* data) {
     const std::lock_guard lock(mutex_);
-    usage_.give_back(sizes_.extract(address_of(data)).mapped());
+    const size_t bytes = sizes_.extract(address_of(data)).mapped();
+    usage_.give_back(bytes);
+    return bytes;
   }
 
   std::mutex& mutex_ = ampdrv::fork_safe_mutex<PinnedAllocator>();

@@ -11,6 +11,7 @@ import triton.language as tl
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import _allocation
 
+from torch_ampdev import shapes_only
 from torch_ampdev.libraries.triton.builder import Builder
 from torch_ampdev.libraries.triton.formats import encode
 from torch_ampdev.libraries.triton.interpreter import Interpreter, make_tuple
@@ -65,7 +66,10 @@ class Launcher:
             torch._C._DisableTorchDispatch(),
             torch._C.DisableTorchFunction(),
         ):
-            self._interpret(grid, arguments)
+            if shapes_only.is_on():
+                shapes_only.launch_kernel(_tensors_in(arguments), self._interpret, grid, arguments)
+            else:
+                self._interpret(grid, arguments)
         if exit_hook is not None:
             exit_hook(launch_metadata)
 
@@ -84,6 +88,14 @@ class Launcher:
         for index in itertools.product(*map(range, reversed(grid))):
             builder.set_grid_idx(*reversed(index))
             interpreter.run(kernel, dict(values))
+
+
+def _tensors_in(argument: Any) -> list[torch.Tensor]:
+    if isinstance(argument, tuple):
+        return [tensor for item in argument for tensor in _tensors_in(item)]
+    # A descriptor and `triton.reinterpret` wrap a tensor.
+    tensor = getattr(argument, "base", argument)
+    return [tensor] if isinstance(tensor, torch.Tensor) else []
 
 
 def _to_value(argument: Any, kind: Any, interpreter: Interpreter) -> Any:

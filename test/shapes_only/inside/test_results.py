@@ -1,0 +1,107 @@
+"""A skipped launch's results against the kernel's, over PyTorch's database of ops."""
+
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils import _pytree
+
+import torch_ampdev
+from torch_ampdev.shapes_only import launches
+
+pytestmark = pytest.mark.slow
+
+DEVICE = torch_ampdev.device_type
+
+
+def layout(tensor):
+    """The stride of a size of 1 moves no element."""
+    strides = [
+        stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
+    ]
+    return tuple(tensor.shape), strides if tensor.numel() else [], tensor.dtype
+
+
+def describe(results):
+    tensors = [x for x in _pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
+    return [layout(tensor) for tensor in tensors if tensor.layout == torch.strided]
+
+
+class Comparing(torch.utils._python_dispatch.TorchDispatchMode):
+    """Runs each op that makes new tensors twice: skipped, and then in earnest."""
+
+    def __init__(self):
+        super().__init__()
+        self.differences, self.unforeseen = {}, {}
+
+    def note(self, call, known, error):
+        if all(operand.tensor.numel() > 0 for operand in call.operands if operand.is_read):
+            self.unforeseen.setdefault(call.op.family, repr(error)[:150])
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        real = op(*args, **(kwargs or {}))
+        if (
+            op._schema.is_mutable
+            or op.is_view
+            or ("batch_norm" in str(op) and args[0].numel() == 0)
+        ):
+            return real
+        with mock.patch.multiple(
+            launches, _is_worth_running=lambda call, *_: is_index(call), _run_unforeseen=self.note
+        ):
+            try:
+                skipped = describe(op(*args, **(kwargs or {})))
+            except Exception as error:
+                skipped = repr(error)[:200]
+        if skipped != describe(real):
+            self.differences.setdefault(str(op), (describe(args), describe(real), skipped))
+        return real
+
+
+def is_index(call):
+    """Composites count on the values of these, which the mode keeps."""
+    tensors = [operand.tensor for operand in call.operands]
+    return all(not (tensor.is_floating_point() or tensor.is_complex()) for tensor in tensors)
+
+
+def variants(sample):
+    def move(x):
+        return x.to(DEVICE).requires_grad_(x.is_floating_point()) if torch.is_tensor(x) else x
+
+    def with_channels_last(x):
+        is_image = torch.is_tensor(x) and x.dim() == 4 and x.layout == torch.strided
+        return move(x.contiguous(memory_format=torch.channels_last) if is_image else x)
+
+    parts = (sample.input, sample.args, sample.kwargs)
+    yield _pytree.tree_map(move, parts)
+    if torch.is_tensor(sample.input) and sample.input.dim() == 4:
+        yield _pytree.tree_map(with_channels_last, parts)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_skipped_results_are_laid_out_as_the_kernels(dtype):
+    from conformance.databases import op_db, samples_of
+
+    comparing, compared = Comparing(), 0
+    for op in op_db:
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                samples = samples_of(op, dtype, 4)
+            except Exception:
+                continue
+            for first, rest, named in (each for sample in samples for each in variants(sample)):
+                try:
+                    with comparing:
+                        results = _pytree.tree_leaves(op(first, *rest, **named))
+                        outputs = [x for x in results if torch.is_tensor(x) and x.requires_grad]
+                        torch.autograd.backward(outputs, [torch.ones_like(x) for x in outputs])
+                    compared += 1
+                except Exception:
+                    torch_ampdev._C.forget_failed_assert()  # The real op refuses it.
+    assert compared > 1500
+    for name, difference in comparing.differences.items():
+        print(name, *difference, sep="\n    ")
+    for name, error in comparing.unforeseen.items():
+        print(name, error)
+    assert set(comparing.differences) == set()
