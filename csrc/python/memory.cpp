@@ -1,6 +1,7 @@
 // The ledger's limits, pools and figures.
 #include <ATen/CachedTensorUtils.h>
 #include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/AllocatorConfig.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/DynamicTypes.h>

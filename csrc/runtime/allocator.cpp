@@ -33,8 +33,8 @@ void release(void* data) {
   if (data == nullptr) return;
   const bool is_traced = traces_frees() && pool::ledger_address(data);
   const auto receipt = pool::release(data, is_traced ? gather_frames() : nullptr);
-  if (!receipt) return stock_cpu_allocator->raw_deallocate(data);
-  if (receipt->bytes != 0) report_release(data, *receipt);
+  if (receipt.is_foreign) return stock_cpu_allocator->raw_deallocate(data);
+  if (receipt.bytes != 0) report_release(data, receipt);
 }
 
 // Data and context are equal, which c10::Allocator::raw_allocate asserts.
@@ -53,8 +53,8 @@ bool charge_block(void* data, c10::Device device, size_t bytes) {
   if (is_uncharged || bytes == 0) return pool::is_live(data);
   const Charge charge(device, bytes);
   const auto receipt = pool::charge(data, device.index(), charge.request());
-  if (receipt) charge.settle(data, *receipt);
-  return receipt.has_value();
+  charge.settle(data, receipt);
+  return !receipt.is_foreign;
 }
 
 c10::DataPtr allocate_charged(c10::Device device, size_t bytes, void* (*acquire)(size_t)) {

@@ -6,7 +6,7 @@
 #include "ampdrv/ledger/devices.h"
 #include "ampdrv/settings.h"
 #include "ampdrv/text.h"
-#include "compat/allocator.h"
+#include "compat/allocator_config.h"
 #include "runtime/hazards.h"
 
 namespace torch_ampdev::runtime {

@@ -47,8 +47,8 @@ Charge::Charge(c10::Device device, size_t bytes, const char* purpose)
 }
 
 void Charge::settle(void* data, const Receipt& receipt) const {
-  if (receipt.block) report_receipt(data, receipt, label_);
-  if (receipt.is_short) report_shortage(device_, request_.bytes, receipt.block != nullptr);
+  if (receipt.bytes != 0) report_receipt(data, receipt, label_);
+  if (receipt.is_short) report_shortage(device_, request_.bytes, receipt.bytes != 0);
 }
 
 void report_release(void* data, const Receipt& receipt) { report_receipt(data, receipt, 0); }
@@ -60,7 +60,8 @@ void refuse_if_hopeless(c10::Device device, size_t bytes) {
   {
     const ampdrv::ledger::Locked books(device.index());
     if (!books->is_hopeless(bytes)) return;  // Another thread has made room.
-    receipt = books->allocate(charge.request());
+    ampdrv::ledger::Block* never_granted = nullptr;
+    receipt = books->allocate(charge.request(), never_granted);
   }
   charge.settle(nullptr, receipt);
 }

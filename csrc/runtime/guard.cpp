@@ -17,6 +17,7 @@ namespace {
 using Event = std::chrono::steady_clock::time_point;
 
 thread_local std::array<c10::StreamId, ampdrv::kMaxDevices> current_streams{};
+std::atomic<bool> has_stream_changed{false};  // On any thread. It is cheaper to read than those.
 std::atomic<c10::StreamId> last_stream_id{0};
 void (*wait_for_device)(c10::DeviceIndex) = nullptr;
 
@@ -66,6 +67,7 @@ class Guard final : public compat::DeviceGuardBase {
   c10::Stream exchangeStream(c10::Stream stream) const override {
     const c10::Stream previous = getStream(stream.device());
     current_streams[previous.device_index()] = stream.id();
+    if (stream.id() != 0) has_stream_changed = true;
     return previous;
   }
   bool queryStream(const c10::Stream&) const override { return is_done(); }
@@ -99,7 +101,9 @@ class Guard final : public compat::DeviceGuardBase {
 
 }  // namespace
 
-c10::StreamId current_stream_id(c10::DeviceIndex index) { return current_streams[index]; }
+c10::StreamId current_stream_id(c10::DeviceIndex index) {
+  return has_stream_changed ? current_streams[index] : 0;
+}
 
 void on_synchronize(void (*wait)(c10::DeviceIndex)) { wait_for_device = wait; }
 

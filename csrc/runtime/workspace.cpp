@@ -65,8 +65,7 @@ Workspace::Workspace(c10::Device device, size_t bytes, const char* purpose) : Wo
   if (bytes == 0 || !is_cuda_mode() || UnchargedMemory::is_on()) return;
   device = resolve_device(device.index());
   const Charge charge(device, bytes, purpose);
-  const auto receipt = ampdrv::ledger::Locked(device.index())->allocate(charge.request());
-  block_ = receipt.block;
+  const auto receipt = ampdrv::ledger::Locked(device.index())->allocate(charge.request(), block_);
   charge.settle(reinterpret_cast<void*>(receipt.address), receipt);
 }
 
