@@ -19,6 +19,7 @@ LAYERS = """
     torch_ampdev/testing
     torch_ampdev/libraries
     torch_ampdev/cuda_mode
+    torch_ampdev/fit
     torch_ampdev/numerics
     torch_ampdev/shapes_only
     torch_ampdev/compile.py torch_ampdev/fake_tensors.py

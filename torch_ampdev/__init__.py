@@ -10,6 +10,7 @@ from torch_ampdev._hazards import HazardWarning
 from torch_ampdev._native import device_type
 from torch_ampdev._registration import register
 from torch_ampdev.ampdev import amp
+from torch_ampdev.fit import whole_program as _fit
 from torch_ampdev.numerics import whole_program
 
 __all__ = ["HazardWarning", "amp", "ampdev", "cmake_prefix_path", "device_type", "numerics"]
@@ -19,3 +20,4 @@ cmake_prefix_path = os.path.join(os.path.dirname(__file__), "share", "cmake")
 
 register()
 whole_program.start_if_requested()
+_fit.start_if_requested()

@@ -7,7 +7,7 @@ import torch
 
 from torch_ampdev import ampdev
 from torch_ampdev._native import _C, device_type
-from torch_ampdev.cli import run
+from torch_ampdev.cli import fit, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     info = commands.add_parser("info", help="show the model, devices, instruction set and torch")
     info.set_defaults(handler=_info)
     run.add_arguments(commands.add_parser("run", help="run a CUDA program on an emulated GPU"))
+    fit.add_arguments(commands.add_parser("fit", help="say whether a program fits a card's memory"))
     arguments = parser.parse_args(argv)
     return arguments.handler(arguments)
 

@@ -10,17 +10,21 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch._C._dynamo import eval_frame
 
 from torch_ampdev.numerics.module_names import ModuleNames
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+TORCH = os.path.dirname(torch.__file__) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Role(enum.Enum):
@@ -48,12 +52,12 @@ _TORCH_ROLES = {
 
 @functools.lru_cache(maxsize=4096)
 def _role(file: str, function: str) -> _Role:
-    if file.startswith((_TORCH, _PACKAGE)):
+    if file.startswith((TORCH, PACKAGE)):
         if file.endswith("grad_scaler.py") and function in ("scale", "unscale_", "step", "update"):
             return _Role.SCALER
         if file.endswith("clip_grad.py"):
             return _Role.GRADIENT_CLIP
-        return _TORCH_ROLES.get((file.removeprefix(_TORCH), function), _Role.LIBRARY)
+        return _TORCH_ROLES.get((file.removeprefix(TORCH), function), _Role.LIBRARY)
     if file.startswith("<eval_with_key>"):
         return _Role.TRACED_GRAPH
     if file.endswith("/deepspeed/runtime/engine.py") and function in ("scale", "backward", "step"):
@@ -84,6 +88,13 @@ class Callers:
             self.file, self.line = file, line
         if self.user_file is None and role is _Role.USER:
             self.user_file, self.user_line = file, line
+
+
+def never_compile(callback: Function) -> Function:
+    """An op may run while torch.compile is intercepting frames, and it must not compile ours."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(callback.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return callback
 
 
 def caller_of_backward() -> FrameType | None:

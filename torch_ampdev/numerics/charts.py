@@ -20,7 +20,7 @@ _LIMITS = {
     "e5m2": (-16, math.log2(57344), "#7e22ce"),
     "bf16": (-133, 128, "#475569"),
 }
-_STYLE = {"template": "plotly_white", "margin": {"l": 10, "r": 10, "t": 50, "b": 45}}
+STYLE = {"template": "plotly_white", "margin": {"l": 10, "r": 10, "t": 50, "b": 45}}
 
 
 def loss_scale(report: Report) -> go.Figure:
@@ -45,7 +45,7 @@ def loss_scale(report: Report) -> go.Figure:
         name="skipped step",
     )
     return go.Figure([line, marks]).update_layout(
-        _STYLE,
+        STYLE,
         height=220,
         margin_t=10,
         xaxis_title="step",
@@ -112,7 +112,7 @@ def exponents(report: Report, rows: Sequence[Row]) -> go.Figure:
         zeroline=False,
     )
     return figure.update_layout(
-        _STYLE,
+        STYLE,
         height=170 + _ROW_HEIGHT * len(labels),
         margin_t=70,
         # Centred on the page, since long labels leave the plots too narrow for it.

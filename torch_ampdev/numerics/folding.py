@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from torch_ampdev.numerics.advice import LARGEST_FP16
 from torch_ampdev.numerics.findings import module_label
@@ -40,10 +40,29 @@ def fold(report: Report) -> list[Row]:
     for pattern, members in groups.items():
         label = report.label(members[0])
         if isinstance(pattern, tuple) and len(members) > 1:
-            path = ".".join(part for part, _ in pattern)
-            label = f"{module_label(path, pattern[-1][1])} \N{MULTIPLICATION SIGN}{len(members)}"
+            label = _label_of_copies(pattern, len(members))
         rows.append(Row(label, members))
     return rows
+
+
+def folded_labels(
+    names: Collection[str | None], classes: Mapping[str | None, str]
+) -> dict[str | None, str]:
+    """A label for each module, which its copies share."""
+    patterns = _patterns(filter(None, names), classes)
+    copies = collections.Counter(patterns.values())
+    labels: dict[str | None, str] = {
+        name: module_label(name, classes.get(name)) for name in names if name is not None
+    }
+    for name, pattern in patterns.items():
+        if copies[pattern] > 1:
+            labels[name] = _label_of_copies(pattern, copies[pattern])
+    return labels
+
+
+def _label_of_copies(pattern: _Pattern, copies: int) -> str:
+    path = ".".join(part for part, _ in pattern)
+    return f"{module_label(path, pattern[-1][1])} \N{MULTIPLICATION SIGN}{copies}"
 
 
 def _culprits(report: Report) -> set[str | None]:

@@ -8,11 +8,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import nn
-from torch._C._dynamo import eval_frame
 
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.amp.grad_scaler import has_overflowed
-from torch_ampdev.numerics.call_stack import Callers, caller_of_backward, read_callers
+from torch_ampdev.numerics.call_stack import (
+    Callers,
+    caller_of_backward,
+    never_compile,
+    read_callers,
+)
 from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
 from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale
@@ -99,6 +103,7 @@ class Listener:
             self._end_scaled_step(is_skipped=True)
         self._engine_step = None
 
+    @never_compile
     def locate(self, in_backward: bool) -> tuple[int, int]:
         """The site of the op that is about to run, and the row for its statistics."""
         callers = read_callers(sys._getframe().f_back, self._names, self._graphs)
@@ -108,6 +113,7 @@ class Listener:
         site = self._sites.number(_Site.of(phase, callers))
         return site, self.rows.number(callers.module) if phase == "forward" else _NONE
 
+    @never_compile
     def report(self, event: _C.NonFiniteEvent) -> None:
         if self.first_overflow is not None and self.loss_scale.cause is not None:
             return
@@ -236,11 +242,3 @@ class Listener:
         optimizer = read_callers(sys._getframe(), self._names, self._graphs).optimizer
         owner = self._names.owner_of_any(addresses, optimizer)
         return dataclasses.replace(found, module=owner, module_class=self.module_classes.get(owner))
-
-
-# An op may run while torch.compile is intercepting frames, and it must not compile ours.
-for _callback in (Listener.locate, Listener.report):
-    _skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(
-        _callback.__code__, eval_frame._FrameExecStrategy(_skip, _skip)
-    )

@@ -23,8 +23,8 @@ def render(report: Report) -> str:
         details=details,
         is_alarm=report.first_overflow or report.first_nan or report.scale_collapsed,
         plotly=plotly.offline.get_plotlyjs(),
-        loss_scale=report.loss_scale and _embed(charts.loss_scale(report), "loss-scale"),
-        exponents=rows and _embed(charts.exponents(report, rows[:_MOST_ROWS]), "exponents"),
+        loss_scale=report.loss_scale and embed(charts.loss_scale(report), "loss-scale"),
+        exponents=rows and embed(charts.exponents(report, rows[:_MOST_ROWS]), "exponents"),
         is_folded=len(rows) < len(report.modules),
         rows_left_out=max(len(rows) - _MOST_ROWS, 0),
         names=folding.worst_first(report),
@@ -42,7 +42,7 @@ def render_in_frame(report: Report) -> str:
     )
 
 
-def _embed(figure: go.Figure, name: str) -> str:
+def embed(figure: go.Figure, name: str) -> str:
     return figure.to_html(
         full_html=False,
         include_plotlyjs=False,

@@ -72,20 +72,18 @@ class Report:
             return "Nothing was watched: no op ran on the device in this process.", []
         if self.skipped_in_a_row:
             cause = self.last_skip_cause
-            headline = (
-                f"The scaler has yet to recover from {_count(self.skipped_in_a_row, 'skip')}."
-            )
+            headline = f"The scaler has yet to recover from {count(self.skipped_in_a_row, 'skip')}."
             return headline, [cause.headline, *cause.details] if cause else []
         return "No overflow.", []
 
     def observations(self) -> list[str]:
-        lines = [f"Watched {_count(self.ops, 'op')} over {_count(self.steps, 'optimizer step')}."]
+        lines = [f"Watched {count(self.ops, 'op')} over {count(self.steps, 'optimizer step')}."]
         if self.loss_scale:
             first, last = (_format_scale(self.loss_scale[end].scale) for end in (0, -1))
             verb = "collapsed" if self.scale_collapsed else "went"
             change = f"stayed at {last}" if first == last else f"{verb} from {first} to {last}"
             lines.append(
-                f"The loss scale {change}, with {_count(self.skipped_steps, 'step')} skipped "
+                f"The loss scale {change}, with {count(self.skipped_steps, 'step')} skipped "
                 f"({self.routine_overflows} routine)."
             )
         if self.skipped_in_a_row > 1:
@@ -110,7 +108,7 @@ class Report:
         lines = [headline, *(f"  {line}" for line in details), *self.observations()]
         if self.advice.sentences:
             lines += ["Advice:", *(f"  {sentence}" for sentence in self.advice.sentences)]
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
 
     def to_json(self) -> str:
         data = dataclasses.asdict(self)
@@ -123,7 +121,7 @@ class Report:
         return json.dumps(_to_json_value(data), indent=1, allow_nan=False) + "\n"
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -132,7 +130,7 @@ def _format_scale(scale: float) -> str:
     return f"2^{exponent - 1}" if fraction == 0.5 else f"{scale:g}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A terminal would obey the control characters in a name."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 

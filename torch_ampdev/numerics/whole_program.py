@@ -55,11 +55,11 @@ class _ProcessWatch(Watch):
 
     def _try_to_save(self) -> bool:
         if self._path == self._requested and not self._is_main:
-            self._path = self._requested.with_suffix(f".{_process_name()}{self._requested.suffix}")
+            self._path = self._requested.with_suffix(f".{process_name()}{self._requested.suffix}")
         return os.getpid() == self._pid and super()._try_to_save()
 
 
-def _process_name() -> str:
+def process_name() -> str:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return f"rank{torch.distributed.get_rank()}"
     rank = os.environ.get("RANK", "")

@@ -1,0 +1,1 @@
+"""What `ampdev fit` measures inside a program, and the report that it makes of that."""
