@@ -35,12 +35,14 @@ bool touches_cpu_values(const c10::OperatorHandle& op) {
                          (name.name == "aten::copy_" || kComputingComposites.matches(family))));
 }
 
-bool is_plainly_small(const bridge::Arguments& call, size_t small_bytes) {
+bool is_left_to_stock(const bridge::Arguments& call, size_t small_bytes) {
   bool is_small = true, is_plain = true;
   int64_t most = 0, second = 0;
   for (const c10::IValue& value : call.values) {
     bridge::for_each_tensor(value, [&](const at::Tensor& tensor) {
-      is_plain &= tensor.has_storage() && !tensor.is_nested() && !tensor.is_quantized();
+      // Some of the device's ops borrow a CPU kernel that only calls other ops.
+      is_plain &=
+          tensor.is_cpu() && tensor.has_storage() && !tensor.is_nested() && !tensor.is_quantized();
       if (!is_plain) return;
       is_small &= tensor.nbytes() < small_bytes && tensor.storage().nbytes() < small_bytes &&
                   values_of(tensor) == Values::known;
@@ -67,7 +69,7 @@ class WrappedCpuKernel {
     if (is_dry_run) {
       results = returned_arguments(call);
     } else if (!is_inside_cpu_launch && bridge::is_intercepted() && !at::in_parallel_region() &&
-               !is_plainly_small(call, small_bytes_)) {
+               !is_left_to_stock(call, small_bytes_)) {
       results = launch(call);
     }
     if (!results) return run_stock(call.op, stack);

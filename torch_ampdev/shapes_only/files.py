@@ -44,6 +44,10 @@ def note_unwritten(target: Any) -> None:
         _unwritten.add(name)
 
 
+def note_written(target: Any) -> None:
+    _unwritten.discard(name_of(target) or "")
+
+
 def _is_checkpoint(target: Any) -> bool:
     name = name_of(target)
     return name is not None and name.lower().endswith(_SUFFIXES) and predates_this_process(name)

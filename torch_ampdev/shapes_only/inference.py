@@ -4,7 +4,6 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import layouts
@@ -18,26 +17,31 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
+    nbytes: int  # Of the storage, which a few kernels make larger than the result needs.
 
-    @property
-    def nbytes(self) -> int:
-        return torch.Size(self.shape).numel() * self.dtype.itemsize
-
-    def allocate(self, device: torch.device | str) -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+    def allocate(self, device: torch.device) -> torch.Tensor:
+        whole = torch.empty(self.nbytes // self.dtype.itemsize, dtype=self.dtype, device=device)
+        return whole.as_strided_(self.shape, self.strides)
 
 
 def describe(value: Any) -> Any:
     """`value`, with a Layout for each tensor."""
     if isinstance(value, torch.Tensor):
-        return Layout(value.shape, value.stride(), value.dtype)
+        _check_is_dense(value)
+        return Layout(value.shape, value.stride(), value.dtype, _C.storage_bytes(value))
     return [describe(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _check_is_dense(tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_quantized:
+        raise NotImplementedError("Only a dense tensor's size follows from shapes alone.")
 
 
 def signature(value: Any) -> Any:
     """All of a value that a result's layout can depend on, as a key."""
     if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype
+        is_dense = value.layout == torch.strided
+        return value.shape, value.stride() if is_dense else value.layout, value.dtype
     if isinstance(value, list):
         return tuple(map(signature, value))
     return None if isinstance(value, torch.Generator) else (type(value), value)
@@ -46,6 +50,8 @@ def signature(value: Any) -> Any:
 def infer(call: Call, arguments: dict[str, Any]) -> list[Any]:
     """The results, described. Empty if the op only writes to tensors that have their sizes."""
     op = call.op
+    if op.name == "aten::add_.Tensor" and _is_sparse_update(arguments):
+        return []
     if (rule := layouts.rule_for(call)) is not None:
         return _listed(op, rule(call, _stand_ins(op, arguments, "meta")))
     functional = _functional_form(op)
@@ -56,14 +62,19 @@ def infer(call: Call, arguments: dict[str, Any]) -> list[Any]:
             return _listed(op, functional.overload._op_dk(_STRUCTURED, *positional, **named))
         finally:
             _C.set_dry_run(False)
-    if op.family == "copy" and isinstance(arguments["src"], torch.Tensor):
-        arguments["src"].expand_as(arguments["self"])
+    if op.family == "copy":
+        given = _stand_ins(op, arguments, "meta")
+        given["src"].expand_as(given["self"])
     if not op.allocates and not any(_is_empty(arguments[name]) for name in op.outs):
         return []
     # The meta function of an `out` overload does not follow the inputs' strides.
     form = functional if functional and op.is_pointwise else op
     positional, named = _split(form, _stand_ins(op, arguments, "meta"))
     return _listed(op, _dense(form.overload(*positional, **named)))
+
+
+def _is_sparse_update(arguments: dict[str, Any]) -> bool:
+    return getattr(arguments["other"], "is_sparse", False) and not arguments["self"].is_sparse
 
 
 def _is_empty(out: Any) -> bool:
@@ -78,9 +89,7 @@ def _dense(value: Any) -> Any:
     """Some meta functions are decompositions, and give a view where the kernel gives a copy."""
     if isinstance(value, list | tuple):
         return [_dense(item) for item in value]
-    if isinstance(value, torch.Tensor) and not is_non_overlapping_and_dense_or_false(value):
-        return torch.empty_like(value)
-    return value
+    return torch.empty_like(value) if isinstance(value, torch.Tensor) else value
 
 
 @functools.cache
@@ -107,7 +116,8 @@ def _functional_form(op: Op) -> Op | None:
 def _stand_ins(op: Op, arguments: dict[str, Any], device: str) -> dict[str, Any]:
     def convert(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return describe(value).allocate(device)
+            _check_is_dense(value)
+            return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=device)
         if isinstance(value, list):
             return [convert(item) for item in value]
         if isinstance(value, torch.device):

@@ -158,8 +158,8 @@ def _run_unforeseen(call: Call, known: int, error: Exception) -> Answer:
     if isinstance(error, NotImplementedError):
         raise NotImplementedError(
             f"With AMPDEV_SHAPES_ONLY, nothing gives the sizes of {call.op.name}'s results, and "
-            "its arguments are too large to run it. Give it a function for that with "
-            "torch.library.register_fake, or unset AMPDEV_SHAPES_ONLY."
+            "its arguments are too large to run it. Use dense tensors, give an op of your own a "
+            "function for that with torch.library.register_fake, or unset AMPDEV_SHAPES_ONLY."
         ) from error
     raise error
 

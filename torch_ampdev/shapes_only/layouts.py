@@ -246,9 +246,35 @@ def _dropout_backward(call: Call, given: Arguments) -> Any:
 # Others
 
 
-@_rule("glu_backward")
+@_rule("mse_loss", "smooth_l1_loss", "binary_cross_entropy")
+def _loss(call: Call, given: Arguments) -> Any:
+    """The reduced loss keeps the storage that was made for every element's."""
+    losses = given["self"] - given["target"]
+    return losses.as_strided((), ()) if given["reduction"] and losses.numel() else losses
+
+
+@_rule("col2im")
+def _fold(call: Call, given: Arguments) -> Any:
+    """The result begins as large as the columns."""
+    columns, images = given["self"], call.op.overload(*given.values())
+    whole = _empty(max(columns.numel(), images.numel()), columns.dtype)
+    return whole[: images.numel()].view(images.shape)
+
+
+@_rule(
+    "glu_backward",
+    "_logcumsumexp",
+    "fractional_max_pool3d_backward",
+    "multi_margin_loss_backward",
+    "multilabel_margin_loss_backward",
+)
 def _row_major_like_self(call: Call, given: Arguments) -> Any:
     return _row_major(given["self"])
+
+
+@_rule("_ctc_loss_backward")
+def _ctc_loss_backward(call: Call, given: Arguments) -> Any:
+    return _row_major(given["log_probs"])
 
 
 @_rule("channel_shuffle")
@@ -273,7 +299,7 @@ def _embedding_bag(call: Call, given: Arguments) -> Any:
     counts = len(offsets) if is_sum and call.op.family.endswith("only") else bags
     return (
         _empty((bags, weight.shape[1]), weight.dtype),
-        _empty(0 if is_plain_sum else len(indices), dtype),
+        _empty(0, dtype) if is_plain_sum else _empty(len(indices) + 1, dtype)[:-1],
         _empty(counts, dtype),
         _empty((bags, weight.shape[1]) if is_max else counts, dtype),
     )

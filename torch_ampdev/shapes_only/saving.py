@@ -99,6 +99,7 @@ def _guard_torch_save() -> None:
             is_skipped = bool(meaningless) or files.predates_this_process(name)
             _outlines.pop(name, None)
         if not is_skipped:
+            files.note_written(f)
             return stock(obj, f, pickle_module, *args, **kwargs)
         _skip_file("torch.save", f)
         if name and meaningless:
@@ -120,6 +121,7 @@ def _guard_safetensors(module: ModuleType) -> None:
         if any(map(_is_meaningless, given)) or files.predates_this_process(filename):
             _skip_file("safetensors' save_file", filename)
         else:
+            files.note_written(filename)
             stock(tensors, filename, *args, **kwargs)
 
     rebind(stock, save_file)

@@ -82,7 +82,8 @@ def _masked_select(call: Call) -> list[Tensor]:
 def _unique(call: Call) -> list[Tensor]:
     source, given = call["self"], call.arguments
     if (host := _on_host(call, source, "all the values differ")) is not None:
-        return list(call.op.overload(host, *list(given.values())[1:]))
+        found = call.op.overload(host, *list(given.values())[1:])
+        return [_empty(result.shape, result.dtype) for result in found]
     dim = given.get("dim")
     count = source.numel() if dim is None else source.shape[dim]
     inverse = source.shape if dim is None else count
@@ -115,6 +116,15 @@ def _repeat_interleave(call: Call) -> list[Tensor]:
     return [_empty(count, repeats.dtype)]
 
 
+def _ctc_loss(call: Call) -> list[Tensor]:
+    scores, lengths = call["log_probs"], call["target_lengths"]
+    if isinstance(lengths, Tensor):
+        host = _on_host(call, lengths, "each target is as long as it can be")
+        lengths = [call["targets"].shape[-1]] if host is None else host.tolist()
+    steps, batch, _ = scores.shape
+    return [_empty(batch, scores.dtype), _empty((batch, steps, 2 * max(lengths) + 1), scores.dtype)]
+
+
 _RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     "nonzero": _nonzero,
     "masked_select": _masked_select,
@@ -124,6 +134,7 @@ _RULES: dict[str, Callable[[Call], list[Tensor]]] = {
     "unique_consecutive": _unique,
     "unique_dim_consecutive": _unique,
     "bincount": _bincount,
+    "_ctc_loss": _ctc_loss,
     "repeat_interleave": _repeat_interleave,
 }
 

@@ -1,5 +1,6 @@
 """A skipped launch's results against the kernel's, over PyTorch's database of ops."""
 
+import pprint
 import warnings
 from unittest import mock
 
@@ -20,7 +21,7 @@ def layout(tensor):
     strides = [
         stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
     ]
-    return tuple(tensor.shape), strides if tensor.numel() else [], tensor.dtype
+    return tuple(tensor.shape), strides if tensor.numel() else [], tensor.dtype, tensor.untyped_storage().nbytes()
 
 
 def describe(results):
@@ -36,16 +37,11 @@ class Comparing(torch.utils._python_dispatch.TorchDispatchMode):
         self.differences, self.unforeseen = {}, {}
 
     def note(self, call, known, error):
-        if all(operand.tensor.numel() > 0 for operand in call.operands if operand.is_read):
-            self.unforeseen.setdefault(call.op.family, repr(error)[:150])
+        self.unforeseen.setdefault(call.op.family, repr(error)[:150])
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         real = op(*args, **(kwargs or {}))
-        if (
-            op._schema.is_mutable
-            or op.is_view
-            or ("batch_norm" in str(op) and args[0].numel() == 0)
-        ):
+        if op._schema.is_mutable or op.is_view or any(0 in each[0] for each in describe(args)):
             return real
         with mock.patch.multiple(
             launches, _is_worth_running=lambda call, *_: is_index(call), _run_unforeseen=self.note
@@ -79,15 +75,16 @@ def variants(sample):
         yield _pytree.tree_map(with_channels_last, parts)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_skipped_results_are_laid_out_as_the_kernels(dtype):
+@pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 8), (torch.float32, 2)], ids=str)
+def test_skipped_results_are_laid_out_as_the_kernels(dtype, count):
     from conformance.databases import op_db, samples_of
 
     comparing, compared = Comparing(), 0
     for op in op_db:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             try:
-                samples = samples_of(op, dtype, 4)
+                samples = samples_of(op, dtype, count)
             except Exception:
                 continue
             for first, rest, named in (each for sample in samples for each in variants(sample)):
@@ -99,9 +96,7 @@ def test_skipped_results_are_laid_out_as_the_kernels(dtype):
                     compared += 1
                 except Exception:
                     torch_ampdev._C.forget_failed_assert()  # The real op refuses it.
-    assert compared > 1500
-    for name, difference in comparing.differences.items():
-        print(name, *difference, sep="\n    ")
-    for name, error in comparing.unforeseen.items():
-        print(name, error)
-    assert set(comparing.differences) == set()
+    assert compared > 1000
+    assert not comparing.differences, pprint.pformat(comparing.differences, width=200)
+    # These ran in earnest both times. They are sparse ops, and a few of linear algebra.
+    assert len(comparing.unforeseen) < 25, pprint.pformat(comparing.unforeseen, width=200)

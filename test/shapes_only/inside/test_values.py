@@ -163,3 +163,31 @@ def test_compiled_code_gets_through(device, no_host_memory):
     x = torch.randn(SIDE, SIDE, device=device, requires_grad=True)
     step(x).backward()
     assert x.grad.shape == x.shape
+
+
+def test_a_sparse_gradient_updates_a_large_table(device, no_host_memory):
+    table = torch.nn.Embedding(1 << 22, 64, sparse=True, device=device)
+    table(torch.arange(8192, device=device)).sum().backward()
+    torch.optim.SGD(table.parameters(), lr=0.1).step()
+    assert table.weight.grad.is_sparse
+
+
+@pytest.mark.slow
+def test_a_triton_kernel_runs_only_on_known_values(device, no_host_memory):
+    triton = pytest.importorskip("triton")
+    if device != "cuda":
+        pytest.skip("Triton knows only CUDA.")
+    globals()["tl"] = pytest.importorskip("triton.language")
+
+    @triton.jit
+    def scale(source, factors, target):
+        offsets = tl.program_id(0) * 16 + tl.arange(0, 16)  # noqa: F821
+        tl.store(target + offsets, tl.load(source + offsets) * tl.load(factors))  # noqa: F821
+
+    factors = torch.tensor([3], device=device)
+    for count in (16, SIDE * SIDE):
+        target = torch.empty(count, device=device)
+        scale[(count // 16,)](torch.ones(count, device=device), factors, target)
+        assert target[:2].tolist() == ([3, 3] if count == 16 else [0, 0])
+    assert factors.nonzero().shape == (1, 1) and shapes_only.bounds() == []
+    assert target[:9].nonzero().shape == (9, 1)
