@@ -117,7 +117,9 @@ def _stand_ins(op: Op, arguments: dict[str, Any], device: str) -> dict[str, Any]
     def convert(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             _check_is_dense(value)
-            return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=device)
+            return torch.empty_strided(
+                value.shape, value.stride(), dtype=value.dtype, device=device
+            )
         if isinstance(value, list):
             return [convert(item) for item in value]
         if isinstance(value, torch.device):

@@ -32,7 +32,7 @@ def _list_with_shared_rows() -> None:
 
     @functools.wraps(stock)
     def tolist(self: torch.Tensor) -> Any:
-        if torch.compiler.is_compiling() or not _is_large_and_unknown(self):
+        if torch.compiler.is_compiling() or not _is_not_worth_listing(self):
             return stock(self)
         rows: Any = torch.zeros((), dtype=self.dtype, device="cpu").item()
         for size in reversed(self.shape):
@@ -42,12 +42,14 @@ def _list_with_shared_rows() -> None:
     torch.Tensor.tolist = tolist  # type: ignore[method-assign]
 
 
-def _is_large_and_unknown(tensor: torch.Tensor) -> bool:
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and _C.values_of(tensor) == values.UNKNOWN
-        and values.is_large(tensor.nbytes, tensor.dtype)
-    )
+def _is_not_worth_listing(tensor: torch.Tensor) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    if tensor.is_nested or tensor.is_meta or not values.is_large(tensor.nbytes, tensor.dtype):
+        return False
+    # Known floats of this size are a weight file's, or zeros.
+    is_huge = values.is_inexact(tensor.dtype) and tensor.nbytes > values.LARGEST_INTEGERS
+    return is_huge or values.are_meaningless(tensor)
 
 
 def _pickle_sizes_only() -> None:
@@ -57,8 +59,8 @@ def _pickle_sizes_only() -> None:
     @functools.wraps(stock)
     def reduce(self: torch.TypedStorage) -> Any:
         storage = self._untyped_storage
-        is_unknown = _C.values_of(values.bytes_of(storage)) == values.UNKNOWN
-        if is_unknown and storage.nbytes() >= values.UNBACKED_BYTES:
+        is_large = storage.nbytes() >= values.UNBACKED_BYTES
+        if is_large and values.are_meaningless(values.bytes_of(storage)):
             return _unknown_storage, (storage.nbytes(), self.dtype, storage.device)
         return stock(self)
 

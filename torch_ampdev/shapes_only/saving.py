@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from torch_ampdev._import_hooks import when_imported
-from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import files, notices, values
 from torch_ampdev.shapes_only.rebinding import rebind
 
@@ -66,14 +65,6 @@ def storages_in(value: Any, pickle_module: Any = pickle) -> list[torch.UntypedSt
     return found
 
 
-def _is_meaningless(tensor: torch.Tensor) -> bool:
-    nbytes, dtype = tensor.nbytes, tensor.dtype
-    is_readable = tensor.is_cpu or (
-        not values.is_large(nbytes, dtype) and values.is_within_budget(nbytes, dtype)
-    )
-    return _C.values_of(tensor) != values.KNOWN or not is_readable
-
-
 def _skip_file(what: str, target: Any) -> None:
     notices.note_skipped(f"{what} to {files.name_of(target) or 'a buffer'}")
     files.note_unwritten(target)
@@ -90,7 +81,7 @@ def _guard_torch_save() -> None:
     @functools.wraps(stock)
     def save(obj: Any, f: Any, pickle_module: Any = pickle, *args: Any, **kwargs: Any) -> None:
         tensors = map(values.bytes_of, storages_in(obj, pickle_module))
-        meaningless = [tensor for tensor in tensors if _is_meaningless(tensor)]
+        meaningless = [tensor for tensor in tensors if values.are_meaningless(tensor)]
         name = files.name_of(f)
         if name is None:
             # Pickling a tensor, such as a loss, comes through here.
@@ -118,7 +109,7 @@ def _guard_safetensors(module: ModuleType) -> None:
     @functools.wraps(stock)
     def save_file(tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
         given = [tensor for tensor in dict(tensors).values() if isinstance(tensor, torch.Tensor)]
-        if any(map(_is_meaningless, given)) or files.predates_this_process(filename):
+        if any(map(values.are_meaningless, given)) or files.predates_this_process(filename):
             _skip_file("safetensors' save_file", filename)
         else:
             files.note_written(filename)

@@ -44,6 +44,17 @@ def are_at_hand(tensor: torch.Tensor) -> bool:
     return _C.values_of(tensor) != UNKNOWN and not is_large(tensor.nbytes, tensor.dtype)
 
 
+def are_meaningless(tensor: torch.Tensor) -> bool:
+    """Whether the host would read other values from the tensor than in a real run."""
+    nbytes, dtype = tensor.nbytes, tensor.dtype
+    is_readable = (
+        tensor.is_cpu
+        or tensor.is_meta
+        or (not is_large(nbytes, dtype) and is_within_budget(nbytes, dtype))
+    )
+    return _C.values_of(tensor) != KNOWN or not is_readable
+
+
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 

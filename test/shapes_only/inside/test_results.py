@@ -21,7 +21,12 @@ def layout(tensor):
     strides = [
         stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
     ]
-    return tuple(tensor.shape), strides if tensor.numel() else [], tensor.dtype, tensor.untyped_storage().nbytes()
+    return (
+        tuple(tensor.shape),
+        strides if tensor.numel() else [],
+        tensor.dtype,
+        tensor.untyped_storage().nbytes(),
+    )
 
 
 def describe(results):
