@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from torch_ampdev import shapes_only
 from torch_ampdev._compat.patching import provide, returning
 from torch_ampdev._native import device_type
+from torch_ampdev.shapes_only.kernels import is_worth_running, skip_op
 
 Kernel = Callable[..., Any]
 
@@ -100,6 +102,10 @@ def _check_and_run(idle_cuda_kernel: Kernel, kernel: Kernel, *args: Any) -> Any:
 def _run_on_the_host(name: str, *args: Any) -> Any:
     op = getattr(_ops, name).default
     device = next(x.device for x in args if isinstance(x, Tensor) and not x.is_cpu)
+    # The number of outliers depends on the values, so that op takes its steps, and their bound.
+    may_skip = shapes_only.is_on() and name != "int8_vectorwise_quant"
+    if may_skip and not is_worth_running([x for x in args if isinstance(x, Tensor)]):
+        return skip_op(op, args, device)
     copies = tree_map_only(Tensor, lambda x: x.detach().cpu(), args)
     results = _ADAPTERS.get(name, op)(*copies)
     for declared, argument, copy in zip(op._schema.arguments, args, copies, strict=False):

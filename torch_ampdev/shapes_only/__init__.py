@@ -7,10 +7,9 @@ import torch
 
 from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import files, launches, loading, notices, reading, saving
-from torch_ampdev.shapes_only.kernels import launch_kernel
 from torch_ampdev.shapes_only.notices import Bound, bounds, skipped_saves
 
-__all__ = ["Bound", "bounds", "is_on", "launch_kernel", "skipped_saves"]
+__all__ = ["Bound", "bounds", "is_on", "skipped_saves"]
 
 
 def is_on() -> bool:

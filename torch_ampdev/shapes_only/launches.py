@@ -1,4 +1,4 @@
-"""Decides whether a launch runs, or only allocates its results. csrc/python/shapes_only.cpp asks."""
+"""Decides whether a launch runs, or only allocates its results."""
 
 import dataclasses
 import functools
@@ -209,7 +209,7 @@ def _zero_by_discarding(tensor: Tensor) -> bool:
 
 
 def _resize(call: Call) -> Answer:
-    """The device's launch is of a storage's bytes, and the CPU's of a tensor that may fit as it is."""
+    """The device's launch is of a storage's bytes, and the CPU's of a tensor that may fit."""
     tensor = call["self"]
     held = _C.storage_bytes(tensor)
     needed = (tensor.storage_offset() + math.prod(call["size"])) * tensor.itemsize

@@ -1,4 +1,4 @@
-"""What the mode tells the user: that it is on, each bound that it takes, each save that it skips."""
+"""What the mode tells the user: that it is on, the bounds it takes and the saves it skips."""
 
 import collections
 import os

@@ -1,4 +1,4 @@
-"""Results of skipped ops that zeros would not serve for, because programs index or branch by them."""
+"""Results of skipped ops for which zeros would not do, as programs index or branch by them."""
 
 import math
 from collections.abc import Callable

@@ -191,3 +191,17 @@ def test_a_triton_kernel_runs_only_on_known_values(device, no_host_memory):
         assert target[:2].tolist() == ([3, 3] if count == 16 else [0, 0])
     assert factors.nonzero().shape == (1, 1) and shapes_only.bounds() == []
     assert target[:9].nonzero().shape == (9, 1)
+
+
+@pytest.mark.slow
+def test_bitsandbytes_quantizes_and_steps(device, no_host_memory):
+    if device != "cuda":
+        pytest.skip("bitsandbytes knows only CUDA.")
+    bnb = pytest.importorskip("bitsandbytes")
+    frozen = bnb.nn.Linear4bit(SIDE, SIDE, compute_dtype=torch.bfloat16).to(device)
+    trained = torch.nn.Linear(SIDE, SIDE, device=device)
+    optimizer = bnb.optim.AdamW8bit(trained.parameters())
+    frozen(trained(torch.randn(8, SIDE, device=device))).sum().backward()
+    optimizer.step()
+    assert frozen.weight.nbytes == SIDE * SIDE // 2
+    assert optimizer.state[trained.weight]["state1"].dtype == torch.uint8

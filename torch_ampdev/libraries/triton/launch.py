@@ -16,6 +16,7 @@ from torch_ampdev.libraries.triton.builder import Builder
 from torch_ampdev.libraries.triton.formats import encode
 from torch_ampdev.libraries.triton.interpreter import Interpreter, make_tuple
 from torch_ampdev.libraries.triton.place import Place
+from torch_ampdev.shapes_only.kernels import launch_kernel
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
@@ -67,7 +68,7 @@ class Launcher:
             torch._C.DisableTorchFunction(),
         ):
             if shapes_only.is_on():
-                shapes_only.launch_kernel(_tensors_in(arguments), self._interpret, grid, arguments)
+                launch_kernel(_tensors_in(arguments), self._interpret, grid, arguments)
             else:
                 self._interpret(grid, arguments)
         if exit_hook is not None:
