@@ -32,8 +32,9 @@ def run(*arguments, as_cuda, shapes_only=True, **environment):
         pytest.param(False, "", marks=SLOW),
     ],
 )
-def test_the_tests_inside_the_mode_pass(as_cuda, marks):
-    run("-m", "pytest", "-q", "-m", marks, HERE / "inside", as_cuda=as_cuda)
+def test_the_tests_inside_the_mode_pass(as_cuda, marks, tmp_path):
+    options = ("-q", "-m", marks, f"--basetemp={tmp_path / 'inside'}")
+    run("-m", "pytest", *options, HERE / "inside", as_cuda=as_cuda)
 
 
 FEW = ["llama:bf16:adamw:checkpoint", "resnet:fp16:sgd:channels_last"]

@@ -153,6 +153,7 @@ def test_a_safetensors_file_may_be_larger_than_the_host(tmp_path, device, no_hos
         file.truncate(file.tell() + count * size)
     with safe_open(tmp_path / "model.safetensors", "pt") as file:
         assert file.get_tensor("7").to(device, torch.half).shape == (size // 4,)
+    os.remove(tmp_path / "model.safetensors")
 
 
 @pytest.mark.slow
