@@ -4,7 +4,7 @@ import torch
 
 from torch_ampdev._compat.patching import provide
 
-EVENTS_NAME_THEIR_POOL = torch.__version__ >= (2, 12)  # In a memory snapshot.
+EVENTS_NAME_THEIR_POOL = torch.__version__ >= "2.12"  # In a memory snapshot.
 
 
 def skip_capability_check() -> None:

@@ -1,6 +1,7 @@
 """The caching allocator behind `torch.cuda.memory`: its figures, private pools and raw blocks."""
 
 import itertools
+import weakref
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.streams import stream_with_handle
 
-_raw_blocks: dict[int, torch.UntypedStorage] = {}  # By address.
+_raw_blocks: dict[int, torch.Tensor] = {}  # By address.
 _pool_numbers = itertools.count(1)
 
 
@@ -54,8 +55,6 @@ def install() -> None:
 class MemPool:
     """A private pool, for `torch.cuda.use_mem_pool`. torch's own class calls CUDA."""
 
-    _device: int | None = None  # Until the pool is taken.
-
     def __init__(
         self, allocator: Any = None, use_on_oom: bool = False, no_split: bool = False
     ) -> None:
@@ -65,14 +64,9 @@ class MemPool:
                 "GPU. Leave the allocator out."
             )
         self._id = 0, next(_pool_numbers)
-        device = torch.cuda.current_device()
-        _C.take_pool(device, self._id, use_on_oom, not no_split)
-        self._device = device
-
-    def __del__(self, bindings: Any = _C) -> None:  # At exit, the module's names may be gone.
-        if self._device is not None:
-            bindings.release_pool(self._device, self._id)
-            bindings.empty_pool(self._id)
+        self._device = torch.cuda.current_device()
+        _C.take_pool(self._device, self._id, use_on_oom, not no_split)
+        weakref.finalize(self, _drop_pool, self._device, self._id).atexit = False
 
     def __reduce__(self) -> Any:
         raise TypeError("cannot pickle 'MemPool' object")
@@ -82,10 +76,15 @@ class MemPool:
         return self._id
 
     def use_count(self) -> int:
-        return 0 if self._device is None else _C.pool_users(self._device, self._id)
+        return _C.pool_users(self._device, self._id)
 
     def snapshot(self, *args: Any, **kwargs: Any) -> Any:
         return torch.cuda.memory_snapshot(self._id, *args, **kwargs)
+
+
+def _drop_pool(device: int, pool: tuple[int, int]) -> None:
+    _C.release_pool(device, pool)
+    _C.empty_pool(pool)
 
 
 def _open_route(
@@ -100,9 +99,9 @@ def _memory_stats(device: int) -> dict[str, Any]:
 
 def _allocate_raw(size: int, stream: int) -> int:
     with ampdev.stream(stream_with_handle(stream)):
-        storage = torch.UntypedStorage(size, device="cuda")
-    _raw_blocks[storage.data_ptr()] = storage
-    return storage.data_ptr()
+        block = torch.empty(size, dtype=torch.uint8, device="cuda")
+    _raw_blocks[block.data_ptr()] = block
+    return block.data_ptr()
 
 
 def _delete_raw(address: int) -> None:

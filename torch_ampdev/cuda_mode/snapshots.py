@@ -60,7 +60,7 @@ class _Recorder:
         self.is_on = enabled is not None
         _C.record_history(self.is_on, _CONTEXTS.index(context), max_entries, skipped, clear_history)
 
-    def record_as_before_2_1(
+    def record_by_flags(
         self,
         enabled: bool,
         with_stacks: bool,
@@ -82,7 +82,7 @@ def install() -> None:
     provide(
         torch._C,
         _cuda_record_memory_history=recorder.record,
-        _cuda_record_memory_history_legacy=recorder.record_as_before_2_1,
+        _cuda_record_memory_history_legacy=recorder.record_by_flags,
         _cuda_isHistoryEnabled=lambda: recorder.is_on,
         _cuda_setMemoryMetadata=recorder.set_metadata,
         _cuda_getMemoryMetadata=lambda: recorder.metadata,
