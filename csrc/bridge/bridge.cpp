@@ -64,7 +64,8 @@ BridgedOp::BridgedOp(const c10::OperatorHandle& op, at::Layout layout)
       device_check_(op, effects_),
       asserts_(op, effects_),
       layout_(layout),
-      entry_(find_entry(op, layout)) {
+      entry_(find_entry(op, layout)),
+      workspace_rule_(layout == at::kStrided ? workspaces().find(op.operator_name()) : nullptr) {
   for (size_t result = 0; result < op.schema().returns().size(); ++result) {
     returned_arguments_.push_back(returned_argument(op.schema(), result));
   }
@@ -72,6 +73,7 @@ BridgedOp::BridgedOp(const c10::OperatorHandle& op, at::Layout layout)
 
 Stack BridgedOp::run(c10::ArrayRef<c10::IValue> arguments) const {
   runtime::mark_in_use();
+  if (workspace_rule_) return run_with_workspace({op_, arguments});
   return is_intercepted() ? run_as_launch({op_, arguments}) : cross(arguments);
 }
 
@@ -81,6 +83,14 @@ void BridgedOp::run_boxed(Stack& stack) const {
   put_returned_arguments(results, arguments);
   torch::jit::drop(stack, arguments.size());
   for (c10::IValue& result : results) stack.push_back(std::move(result));
+}
+
+[[gnu::noinline]] Stack BridgedOp::run_with_workspace(const Arguments& arguments) const {
+  return run_and_charge(*workspace_rule_, arguments, [&] {
+    Stack results = is_intercepted() ? run_as_launch(arguments) : cross(arguments.values);
+    put_returned_arguments(results, arguments.values);
+    return results;
+  });
 }
 
 [[gnu::noinline]] Stack BridgedOp::run_as_launch(const Arguments& arguments) const {

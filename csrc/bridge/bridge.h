@@ -6,6 +6,7 @@
 #include "bridge/asserts.h"
 #include "bridge/device_check.h"
 #include "bridge/tables.h"
+#include "bridge/workspaces.h"
 
 namespace torch_ampdev::bridge {
 
@@ -23,6 +24,7 @@ class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
   void run_boxed(Stack& stack) const;
 
  private:
+  Stack run_with_workspace(const Arguments& arguments) const;
   Stack run_as_launch(const Arguments& arguments) const;
   Stack cross(c10::ArrayRef<c10::IValue> arguments) const;
   Stack recover(c10::ArrayRef<c10::IValue> arguments, const c10::Error& error) const;
@@ -36,6 +38,7 @@ class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
   Asserts asserts_;
   at::Layout layout_;
   const HostEntry* entry_;
+  const Workspaces::Rule* workspace_rule_;
   std::vector<std::optional<size_t>> returned_arguments_;  // For each result.
 };
 

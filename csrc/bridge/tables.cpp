@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "bridge/workspaces.h"
+
 namespace torch_ampdev::bridge {
 namespace {
 
@@ -64,6 +66,7 @@ bool are_speed_kernels_on() { return speed_kernels.load(std::memory_order_relaxe
 const std::vector<Row>& table_rows() { return rows; }
 DeviceOps& device_ops() { return filled<DeviceOps>(); }
 const HostKernels& host_kernels() { return filled<HostKernels>(); }
+const Workspaces& workspaces() { return filled<Workspaces>(); }
 
 void DeviceOps::add_each(Reason reason, const Names& names, const Keys& keys,
                          c10::function_ref<torch::CppFunction()> make_kernel) {
@@ -120,6 +123,13 @@ void HostKernels::keep_small_calls_on_one_thread(const Names& names) {
 const HostEntry* HostKernels::find(const c10::OperatorName& op) const {
   const auto found = entries_.find(op);
   return found == entries_.end() ? nullptr : &found->second;
+}
+
+void Workspaces::add_untyped(const Names& names, const Rule& rule) {
+  for (const c10::OperatorName& op : add_row("workspace", Reason::cuda_rule, names)) {
+    if (!runtime::is_cuda_mode()) continue;
+    TORCH_INTERNAL_ASSERT(rules_.emplace(op, rule).second, op, " has two workspace rules");
+  }
 }
 
 }  // namespace torch_ampdev::bridge

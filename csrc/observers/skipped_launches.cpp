@@ -73,8 +73,7 @@ void run_host_checks(const bridge::Launch& launch) {
 }
 
 at::MemoryFormat convolution_format(const bridge::Launch& launch) {
-  return ops::cuda_convolution_format(
-      {{launch.op, launch.arguments}, bridge::Effects(launch.op), launch.stream.device()});
+  return ops::cuda_convolution_format({launch.op, launch.arguments});
 }
 
 bridge::Stack move_no_values(const bridge::Launch& launch,

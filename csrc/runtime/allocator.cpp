@@ -214,9 +214,9 @@ c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool m
   return data;
 }
 
-void charge_now(const c10::Storage& storage) {
-  const c10::Device device = is_ours(storage.device()) ? storage.device() : working_device();
-  charge_block(const_cast<void*>(storage.data()), device, storage.nbytes());
+void charge_now(const c10::Storage& storage, size_t bytes) {
+  if (!is_ours(storage.device())) return;
+  charge_block(const_cast<void*>(storage.data()), storage.device(), bytes);
 }
 
 UnchargedMemory::UnchargedMemory() : previous_(std::exchange(is_uncharged, true)) {}

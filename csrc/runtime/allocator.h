@@ -25,10 +25,9 @@ std::shared_ptr<void> hold_memory(const c10::Storage& storage);
 // changes owner instead of being copied, and `host` is left pointing at it.
 c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool may_take);
 
-// Charges a storage whose memory came from the pool: a device's that was made under
-// UnchargedMemory, or a running host kernel's result, before it is handed over. It does nothing
-// under UnchargedMemory, or to a storage that is charged already.
-void charge_now(const c10::Storage& storage);
+// Charges `bytes` for a device storage that was made under UnchargedMemory. It does nothing under
+// UnchargedMemory, or to a storage that is charged already.
+void charge_now(const c10::Storage& storage, size_t bytes);
 
 // While one lives, this thread's new device storages and workspaces are not charged.
 class UnchargedMemory {

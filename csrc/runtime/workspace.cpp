@@ -77,7 +77,7 @@ void Workspace::reset() {
   report_release(reinterpret_cast<void*>(receipt.address), receipt);
 }
 
-void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t bytes) {
+void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t (*bytes)()) {
   if (!is_cuda_mode() || UnchargedMemory::is_on()) return;
   device = resolve_device(device.index());
   thread_local ThreadsBlasHandles own;
@@ -88,7 +88,7 @@ void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t bytes) 
   const int stream = ledger_stream(current_stream_id(device.index()));
   auto is_kept = handle.has_workspace[static_cast<int>(library)][stream];
   if (is_kept) return;
-  Workspace workspace(device, bytes, library == BlasLibrary::cublas ? "cuBLAS" : "cuBLASLt");
+  Workspace workspace(device, bytes(), library == BlasLibrary::cublas ? "cuBLAS" : "cuBLASLt");
   const std::lock_guard lock(blas_handles().mutex);
   blas_handles().workspaces.push_back(std::move(workspace));
   is_kept = true;

@@ -35,8 +35,8 @@ class Workspace {
 enum class BlasLibrary { cublas, cublas_lt };
 
 // torch keeps one for each handle and stream. A thread has a handle for each device, and leaves it
-// to a later thread when it ends. This is cheap when the workspace is there already.
-void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t bytes);
+// to a later thread when it ends. `bytes` is asked only for a new workspace.
+void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t (*bytes)());
 void clear_blas_workspaces();
 
 }  // namespace torch_ampdev::runtime

@@ -30,8 +30,14 @@ def test_storages_are_counted_in_units_of_512_bytes(device, base):
 
 def test_a_kernels_scratch_is_not_counted(device, base):
     x = torch.ones(MIB, device=device)
-    x.median()  # It sorts a copy.
-    assert ampdev.max_memory_allocated() - base == 4 * MIB + 512
+    x.kthvalue(1)  # The host's kernel reorders a copy, and a GPU's does not.
+    assert ampdev.max_memory_allocated() - base == 4 * MIB + 1024
+
+
+def test_only_cuda_mode_counts_a_gpus_workspace(device, base):
+    torch.ones(MIB, device=device).median()  # A GPU sorts a copy.
+    workspace = ampdev.max_memory_allocated() - base - (4 * MIB + 512)
+    assert workspace > 12 * MIB if device == "cuda" else workspace == 0
 
 
 def test_cpu_tensors_are_not_counted(base):

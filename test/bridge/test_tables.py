@@ -72,11 +72,12 @@ def missed_siblings(rows):
     with_kernel = {
         op for row in rows if row.kind in ("device op", "host kernel") for op in ops_of(row)
     }
+    with_workspace = {op for row in rows if row.kind == "workspace" for op in ops_of(row)}
     missed = set()
     for row in rows:
         if row.reason not in (_C.Reason.cuda_rule, _C.Reason.cuda_only):
             continue
-        covered = ops_of(row) if row.kind == "check" else with_kernel
+        covered = {"check": ops_of(row), "workspace": with_workspace}.get(row.kind, with_kernel)
         for op in {x for named in ops_of(row) for x in FAMILIES[family_of(named)]} - covered:
             if is_bridged(op, with_kernel) or not any(has_kernel(op, key) for key in COMPOSITES):
                 missed.add(op)
@@ -118,7 +119,7 @@ def test_no_rule_misses_a_sibling_overload():
     assert missed_siblings(_C.table_rows()) == {op for ops in EXEMPT.values() for op in ops} & known
 
 
-@pytest.mark.parametrize("kind", ["check", "host kernel"])
+@pytest.mark.parametrize("kind", ["check", "host kernel", "workspace"])
 @pytest.mark.parametrize("forgotten", ["aten::addbmm.out", "aten::addbmm_", "aten::mm.dtype"])
 def test_the_audit_finds_a_forgotten_overload(kind, forgotten):
     ops = [op for op in FAMILIES[family_of(forgotten)] if op != forgotten]

@@ -8,21 +8,19 @@
 namespace torch_ampdev::ops {
 namespace {
 
-enum class ConvolutionBackend { cudnn, depthwise, cublas };
-
 // `_convolution` is given the switches, which a trace keeps. The other ops read torch's.
-bool switch_or(const Call& call, std::string_view name, bool global) {
+bool switch_or(const Arguments& call, std::string_view name, bool global) {
   const IValue& given = call.find(name);
   return given.isNone() ? global : given.toBool();
 }
 
 // A list of one value stands for every axis.
-int64_t along_axis(const Call& call, std::string_view name, size_t axis) {
+int64_t along_axis(const Arguments& call, std::string_view name, size_t axis) {
   const at::DimVector values = call[name].toDimVector();
   return values.empty() ? 0 : values[std::min(axis, values.size() - 1)];
 }
 
-at::MemoryFormat cudnn_format(const Call& call) {
+at::MemoryFormat cudnn_format(const Arguments& call) {
   for (const std::string_view name : {"input", "weight"}) {
     const Tensor& tensor = call[name].toTensor();
     // A 1-D convolution runs as a 2-D one, on a contiguous copy of its input.
@@ -35,7 +33,9 @@ at::MemoryFormat cudnn_format(const Call& call) {
   return at::MemoryFormat::Contiguous;
 }
 
-ConvolutionBackend choose_convolution_backend(const Call& call) {
+}  // namespace
+
+ConvolutionBackend choose_convolution_backend(const Arguments& call) {
   const Tensor& input = call["input"].toTensor();
   bool suits_cudnn = switch_or(call, "cudnn_enabled", at::globalContext().userEnabledCuDNN()) &&
                      (input.scalar_type() != at::kBFloat16 || ampdrv::current_model().major >= 8);
@@ -49,8 +49,6 @@ ConvolutionBackend choose_convolution_backend(const Call& call) {
   }
   return suits_cudnn ? ConvolutionBackend::cudnn : ConvolutionBackend::cublas;
 }
-
-}  // namespace
 
 void check_convolution_dtype(const Call& call, const Tensor& input, const Tensor& weight) {
   const at::ScalarType type = input.scalar_type();
@@ -74,24 +72,14 @@ void check_convolution_dtype(const Call& call, const Tensor& input, const Tensor
   check_kernel_dtype(kernel, type, /*is_supported=*/false);
 }
 
-at::MemoryFormat cuda_convolution_format(const Call& call) {
+at::MemoryFormat cuda_convolution_format(const Arguments& call) {
   return choose_convolution_backend(call) == ConvolutionBackend::cudnn
              ? cudnn_format(call)
              : at::MemoryFormat::Contiguous;
 }
 
-Tf32Passes choose_tf32_passes(const Call& call, at::IntArrayRef output_sizes) {
+ConvolutionShape convolution_shape(const Arguments& call, at::IntArrayRef output_sizes) {
   const Tensor &input = call["input"].toTensor(), &weight = call["weight"].toTensor();
-  if (input.scalar_type() != at::kFloat || !has_tf32()) return {};
-  const ConvolutionBackend backend = choose_convolution_backend(call);
-  if (backend == ConvolutionBackend::cublas) {
-    const bool rounds = cublas_uses_tf32();
-    return {rounds, rounds, rounds};
-  }
-  if (!switch_or(call, "allow_tf32", at::globalContext().allowTF32CuDNN(at::Float32Op::CONV))) {
-    return {};
-  }
-
   // A transposed convolution is an ordinary one with its input and output exchanged.
   const bool is_transposed = call["transposed"].toBool();
   const int64_t groups = call["groups"].toInt();
@@ -109,8 +97,21 @@ Tf32Passes choose_tf32_passes(const Call& call, at::IntArrayRef output_sizes) {
     shape.is_dilated |= along_axis(call, "dilation", axis) > 1;
     shape.has_overlap |= weight.size(axis + 2) > along_axis(call, "stride", axis);
   }
-  Tf32Passes passes = passes_that_cudnn_rounds(shape);
-  if (is_transposed) std::swap(passes.output, passes.input);
+  return shape;
+}
+
+Tf32Passes choose_tf32_passes(const Call& call, at::IntArrayRef output_sizes) {
+  if (call["input"].toTensor().scalar_type() != at::kFloat || !has_tf32()) return {};
+  const ConvolutionBackend backend = choose_convolution_backend(call);
+  if (backend == ConvolutionBackend::cublas) {
+    const bool rounds = cublas_uses_tf32();
+    return {rounds, rounds, rounds};
+  }
+  if (!switch_or(call, "allow_tf32", at::globalContext().allowTF32CuDNN(at::Float32Op::CONV))) {
+    return {};
+  }
+  Tf32Passes passes = passes_that_cudnn_rounds(convolution_shape(call, output_sizes));
+  if (call["transposed"].toBool()) std::swap(passes.output, passes.input);
   return passes;
 }
 

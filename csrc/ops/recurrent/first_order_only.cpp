@@ -11,9 +11,9 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// Takes the argument too, so that the engine does not prune it from a graph that leads there.
+// Takes its sources too, so that the engine does not prune it from a graph that leads there.
 struct CudnnRnnGradient : torch::autograd::Function<CudnnRnnGradient> {
-  static Tensor forward(AutogradContext*, const Tensor& gradient, const Tensor&) {
+  static Tensor forward(AutogradContext*, const Tensor& gradient, at::TensorList) {
     return gradient.clone();
   }
   static variable_list backward(AutogradContext*, const variable_list&) {
@@ -36,12 +36,16 @@ struct CudnnRnnArgument : torch::autograd::Function<CudnnRnnArgument> {
     return argument.detach();  // A view would change the error for an argument that is modified.
   }
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    if (!at::GradMode::is_enabled() || !gradients[0].defined()) return gradients;
-    return {CudnnRnnGradient::apply(gradients[0], context->get_saved_variables()[0])};
+    if (!at::GradMode::is_enabled()) return gradients;
+    return {first_order_gradient(gradients[0], context->get_saved_variables())};
   }
 };
 
 }  // namespace
+
+Tensor first_order_gradient(const Tensor& gradient, at::TensorList sources) {
+  return gradient.defined() ? CudnnRnnGradient::apply(gradient, sources) : gradient;
+}
 
 bool has_other_derivatives() {
   return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||

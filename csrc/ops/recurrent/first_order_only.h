@@ -12,4 +12,7 @@ bool has_other_derivatives();
 // Makes the gradients that reach these arguments refuse to be differentiated again, as cuDNN's do.
 void refuse_second_derivatives(std::span<c10::IValue> arguments);
 
+// A copy of a gradient that depends on `sources`, and raises cuDNN's error if it is differentiated.
+at::Tensor first_order_gradient(const at::Tensor& gradient, at::TensorList sources);
+
 }  // namespace torch_ampdev::ops

@@ -8,6 +8,7 @@
 #include "ops/recurrent/flat_weights.h"
 #include "ops/recurrent/layers.h"
 #include "ops/recurrent/requirements.h"
+#include "ops/recurrent/workspaces.h"
 #include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
@@ -70,7 +71,7 @@ Stack run_rnn(const Arguments& call, const Tensor& input) {
   if (uses_cudnn && !has_other_derivatives()) {
     check_as_cudnn(call, input);
     refuse_second_derivatives(stack);
-    fused = run_rnn_layers({call.op, stack});
+    fused = (runtime::is_cuda_mode() ? run_rnn_in_cudnn_memory : run_rnn_layers)({call.op, stack});
   }
   Stack results = fused ? std::move(*fused) : call.run_cpu_kernel(std::move(stack));
   if (call["train"].toBool() || !uses_cudnn) return results;

@@ -1,0 +1,130 @@
+// A reduction with few outputs spreads each over many blocks, which meet in a staging buffer. For a
+// sum over rows, as in a bias's gradient, that buffer can be several times the input.
+#include "ops/workspaces.h"
+
+#include <ATen/WrapDimUtilsMulti.h>
+
+#include <bit>
+
+#include "ampdrv/models.h"
+
+namespace torch_ampdev::ops {
+namespace {
+
+using kernels::divide_up;
+
+// A thread takes at most this many values before more blocks are called in, and then no fewer.
+constexpr int64_t kMostForAThread = 256, kFewestForAThread = 16;
+
+struct ReductionShape {
+  int64_t length = 1;  // The values that make one output.
+  int64_t outputs = 1;
+  bool is_along_memory = true;  // Whether neighbours in memory go to the same output.
+  int64_t lanes = 1;            // How many outputs a thread loads at once.
+};
+
+ReductionShape measure_reduction(const Tensor& input, at::IntArrayRef dims) {
+  const auto is_reduced = dims.empty() ? ~std::bitset<at::dim_bitset_size>()
+                                       : at::dim_list_to_bitset(dims, input.dim());
+  ReductionShape shape;
+  int64_t reduced_step = INT64_MAX, kept_step = INT64_MAX, alignment = 4 | input.storage_offset();
+  for (int64_t dim = 0; dim < input.dim(); ++dim) {
+    if (input.size(dim) == 1) continue;
+    (is_reduced[dim] ? shape.length : shape.outputs) *= input.size(dim);
+    int64_t& step = is_reduced[dim] ? reduced_step : kept_step;
+    step = std::min(step, input.stride(dim));
+    if (is_reduced[dim]) alignment |= input.stride(dim);
+  }
+  shape.is_along_memory = reduced_step < kept_step;
+  alignment |= shape.outputs;
+  if (!shape.is_along_memory && kept_step == 1) shape.lanes = alignment & -alignment;
+  return shape;
+}
+
+// `self` is reduced over `dim`, which is a list, one number or None.
+void charge_reduction_of_self(const Footprint& call, int64_t accumulator) {
+  const Tensor& input = call.values.front().toTensor();
+  const IValue& dim = call.find("dim");
+  const at::DimVector dims = dim.isNone()  ? at::DimVector()
+                             : dim.isInt() ? at::DimVector{dim.toInt()}
+                                           : dim.toDimVector();
+  charge_reduction(call, input, dims, accumulator);
+}
+
+// Only 16 bits are widened as they are read. Any other change of dtype is a copy.
+Workspace take_cast_input(const Footprint& call, const Tensor& input) {
+  const at::ScalarType type = call.result().scalar_type();
+  const bool is_read_as_is = type == input.scalar_type() ||
+                             (is_16_bit_float(input.scalar_type()) && type == at::kFloat) ||
+                             input.is_complex();
+  return call.take(is_read_as_is ? 0 : input.numel() * call.result().element_size(), "copy");
+}
+
+void sum_workspace(const Footprint& call, const Tensor& input) {
+  call.charge_results();
+  const Workspace cast = take_cast_input(call, input);
+  if (input.numel() < kMostForAThread) return;
+  charge_reduction_of_self(call, accumulator_bytes(call.result()));
+}
+
+void extreme_workspace(const Footprint& call, const Tensor& input) {
+  call.charge_results();
+  if (input.numel() >= kMostForAThread) charge_reduction_of_self(call, input.element_size());
+}
+
+// A value with its index, or a mean with its squares and counts.
+void compound_reduction_workspace(const Footprint& call, const Tensor& input) {
+  call.charge_results();
+  if (input.numel() >= kMostForAThread) charge_reduction_of_self(call, 16);
+}
+
+void scan_workspace(const Footprint& call, const Tensor& input) {
+  call.charge_results();
+  const Tensor& result = call.result();
+  const bool is_copied = input.dtype() != result.dtype() || !input.is_contiguous();
+  const Workspace copies[] = {call.copy_if(is_copied, result), call.contiguous(result)};
+}
+
+}  // namespace
+
+void charge_reduction(const Footprint& call, const Tensor& input, at::IntArrayRef dims,
+                      int64_t accumulator) {
+  if (input.numel() < kMostForAThread || input.dim() > int64_t{at::dim_bitset_size}) return;
+  const auto [length, outputs, is_along_memory, lanes] = measure_reduction(input, dims);
+
+  // A block's width runs along memory. It is a warp wide, unless that leaves threads unused.
+  const int64_t threads = 512 / lanes, groups = outputs / lanes;
+  const auto fitted = [&](int64_t count) {
+    return std::min<int64_t>(threads, std::bit_floor<uint64_t>(count));
+  };
+  const int64_t across = fitted(is_along_memory ? length : groups);
+  const int64_t height =
+      std::min(fitted(is_along_memory ? groups : length), threads / std::min<int64_t>(across, 32));
+  const int64_t width = std::min(across, threads / height);
+
+  const int64_t for_a_thread = divide_up(length, is_along_memory ? width * height : height);
+  const int64_t columns = is_along_memory ? outputs : divide_up(groups, width);
+  const ampdrv::Model& card = ampdrv::current_model();
+  const int64_t room = card.multiprocessors * (card.threads_per_multiprocessor / (width * height));
+  if (for_a_thread < kMostForAThread || columns > room) return;
+  const int64_t blocks =
+      std::max(divide_up(for_a_thread, kMostForAThread),
+               std::min(divide_up(room, columns), divide_up(for_a_thread, kFewestForAThread)));
+  if (blocks == 1) return;
+  const int64_t slots = outputs * blocks * (is_along_memory ? 1 : width * lanes);
+  const Workspace staging = call.take(slots * accumulator, "reduction");
+  const Workspace semaphores = call.take(columns * sizeof(int32_t), "reduction");
+}
+
+AMPDEV_WORKSPACES(table) {
+  table.add({"sum.*", "nansum.*", "mean.*", "prod.*", "norm.*", "linalg_vector_norm.*"},
+            sum_workspace);
+  table.add({"amax.*", "amin.*", "max", "min", "max.unary_out", "min.unary_out"},
+            extreme_workspace);
+  table.add({"argmax.*", "argmin.*", "max.dim", "max.dim_max", "min.dim", "min.dim_min", "var.*",
+             "std.*", "var_mean.*", "std_mean.*"},
+            compound_reduction_workspace);
+  table.add({"cumsum.*", "cumprod.*"}, scan_workspace);
+}
+
+}  // namespace torch_ampdev::ops
