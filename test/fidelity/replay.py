@@ -84,7 +84,9 @@ def run_emulated(names, card, is_strict, jobs):
         "AMPDEV_AS_CUDA": "1",
         "AMPDEV_MODEL": card,
         "AMPDEV_STRICT": str(int(is_strict)),
+        "AMPDEV_SHAPES_ONLY": str(int(set(names) == {"large_memory"})),  # No host could run it.
         "_AMPDEV_ANNOUNCED": "1",
+        "_AMPDEV_SHAPES_ANNOUNCED": "1",
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "1",
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
     }
