@@ -200,6 +200,7 @@ INDEXING = [
         lambda t, options: F.embedding_bag(t.below(7, 9), t(7, 18), t.of(0, 2, 6), **options),
         ({"scale_grad_by_freq": True}, {"mode": "max"}, {"sparse": True}),
     ),
+    lambda t: F.embedding_bag(t.below(7, 9), t.fixed(7, 18), t.of(0, 2, 6)),
     lambda t: F.embedding_bag(
         t.below(7, 9), t(7, 18), t.of(0, 2, 6), mode="sum", per_sample_weights=t(9)
     ),

@@ -136,16 +136,6 @@ KINDS = [
         "reports/[pinned_buffer_refilled_during_its_upload|graphed_callable_under_autocast]",
     ),
     Kind(
-        Verdict.RAISES_ONLY_HERE,
-        "the allocator is not CUDA's",
-        """
-        api/[mem_get_info|memory_pool|raw_allocation]
-        api/host_memory_[stats_keys|counts]
-        api/memory_[snapshot|history]_structure
-        api/out_of_memory_past_the_[fraction|card]
-        """,
-    ),
-    Kind(
         Verdict.VALUE,
         "the profiler sees no kernels, and nvtx counts its ranges although no tool listens",
         "api/[profiler_events|profiler_trace_categories|nvtx]",
@@ -212,6 +202,9 @@ CHANGED_BY_TORCH = {
         random_numbers/attention_dropout_thresholds-CUDNN_ATTENTION-*
         training/[gpt_fp16|gpt_bf16|llama_bf16|bert_fp16|vit_bf16]_dropout*
         mistakes/huge_attention_batch_in_half
+    """,
+    "the allocator has more statistics and settings": """
+        api/[memory_stats_keys|memory_history_structure|host_memory_counts]
     """,
     "gloo has all_to_all": "api/gloo_collectives_on_gpu_tensors",
     "a CPU build's legacy constructor ignores a CUDA default type": (
