@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map_only
 
 
 def attend(query, key, value, scale, diagonal=None, bias=None):
@@ -46,6 +47,12 @@ REFERENCES = {
     "torch.ops.aten._flash_attention_forward": flash_attention,
     "torch.ops.aten._efficient_attention_forward": efficient_attention,
 }
+
+
+def in_float64(op, args, kwargs):
+    """The CPU's layer norm scales before it centres, which leaves noise in a row of one value."""
+    wide_args, wide_kwargs = tree_map_only(torch.Tensor, torch.Tensor.double, (args, kwargs))
+    return tree_map_only(torch.Tensor, lambda t: t.to(args[0].dtype), op(*wide_args, **wide_kwargs))
 
 
 def with_gradient_of(values, carrier):

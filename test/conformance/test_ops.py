@@ -1,6 +1,7 @@
 """op_db in fp32, fp16 and bf16, where CUDA has them: forward, backward, in place and out=."""
 
 import functools
+import math
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from conformance.comparison import (
 )
 from conformance.databases import DTYPES, onlyCPU, op_db, samples_of
 from conformance.expected_failures import case
-from conformance.references import NARROW_REFERENCES, REFERENCES
+from conformance.references import NARROW_REFERENCES, REFERENCES, in_float64
 from conformance.ties import ties_as_cuda
 from torch.utils._pytree import tree_map_only
 
@@ -55,6 +56,8 @@ def evaluate(device, op, sample, *, widen=False):
         result = (REFERENCES[op.name] if device == "cpu" else op)(*args, **kwargs)[:2]
     elif op.name in NARROW_REFERENCES and device == "cpu" and not widen:
         result = NARROW_REFERENCES[op.name](*args, **kwargs)
+    elif op.name.endswith("layer_norm") and device == "cpu" and math.prod(args[1]) == 1:
+        result = in_float64(op, args, kwargs)
     else:
         with ties_as_cuda(op.name, device):
             result = op(*args, **kwargs)
