@@ -12,7 +12,9 @@ import pytest
 DEVICE = os.environ.get("FIDELITY_DEVICE") or importlib.import_module("torch_ampdev").device_type
 
 # These start processes in CUDA mode, so a second run under that identity would show nothing new.
-collect_ignore = ["test_replay.py", "test_commands.py", "test_memory.py"] if DEVICE == "cuda" else []
+collect_ignore = (
+    ["test_replay.py", "test_commands.py", "test_memory.py"] if DEVICE == "cuda" else []
+)
 
 
 @pytest.fixture

@@ -17,14 +17,18 @@ LIMITS = {
     "max reserved": {statistics.median: 0.03, max: 0.12},
 }
 
-SAMPLE = {"step_unet_bf16", "gpt2_124m_fp16", "op_workspaces"}
-
-# The measurements of single ops whose peak is further off than the test allows.
-KNOWN = {
-    "Whether the first thread has left its handle to the second depends on timing.": {
-        "op_workspaces": ["addmm in a later thread"]
-    },
+SAMPLE = {
+    "step_unet_bf16",
+    "gpt2_124m_fp16",
+    "op_workspaces",
+    "op_convolutions_float16_channels_last",
 }
+
+# The blocks' counts of digits, under 1 MiB here, are not charged.
+KNOWN = {"op_sorting_and_scans": {"topk rows", "topk flat"}}
+
+# On a GPU too, it varies whether a thread that was joined has left its cuBLAS handle yet.
+RACY = "addmm in a later thread"
 
 
 def chosen(suite, prefix=""):
@@ -34,6 +38,7 @@ def chosen(suite, prefix=""):
 
 STEPS = {"memory": chosen("memory", "step_"), "large_memory": chosen("large_memory")}
 OPS = chosen("memory", "op_")
+CONVOLUTIONS = chosen("memory", "op_convolutions")
 
 
 @functools.cache
@@ -80,16 +85,24 @@ def peaks_of(case):
     return {
         op: (peak_of(gpu["_trace"]), peak_of(here[op]["_trace"]))
         for op, gpu in GPU[case].items()
-        if "_trace" in gpu
+        if "_trace" in gpu and op != RACY
     }
 
 
-@pytest.mark.parametrize("case", OPS)
+@pytest.mark.parametrize("case", [case for case in OPS if case not in CONVOLUTIONS])
 def test_the_peak_of_a_single_op_is_the_cards(case):
-    known = {op for cases in KNOWN.values() for op in cases.get(case, ())}
     different = {
         op: (gpu, here)
         for op, (gpu, here) in peaks_of(case).items()
         if abs(here - gpu) > max(0.02 * gpu, 2**16)
     }
-    assert different.keys() == known, different
+    assert different.keys() == KNOWN.get(case, set()), different
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS)
+def test_most_convolutions_have_the_cards_peak(case):
+    """cuDNN's choice of kernel is not published, so the rule is only fitted to it."""
+    errors = {op: abs(here / gpu - 1) for op, (gpu, here) in peaks_of(case).items()}
+    print(*(f"{error:7.2%} {case} {op}" for op, error in errors.items()), sep="\n")
+    assert statistics.median(errors.values()) <= 0.03, errors
+    assert statistics.mean(errors.values()) <= 0.2, errors

@@ -1,7 +1,6 @@
 // The tensor cores' kernels read channels last, in multiples of 16 bytes. So the workspace is a
 // copy of each tensor that is laid out otherwise, and the partial sums of the weight's gradient.
-// Which shapes get those kernels is fitted to an H100's recordings, since cuDNN does not publish
-// it.
+// cuDNN does not publish which shapes get those kernels, so that is fitted to an H100's recordings.
 #include "ops/convolution/cudnn_workspace.h"
 
 #include <algorithm>
@@ -11,15 +10,14 @@
 namespace torch_ampdev::ops {
 namespace {
 
-// cuDNN's own few bytes keep a workspace out of the gap that a tensor of its size has left. They
-// are recorded in nearly all but the products' small ones.
+// cuDNN's own few bytes keep a workspace out of the gap that a tensor of its size has left.
 int64_t with_cudnn_header(int64_t bytes) { return bytes > 0 ? bytes + 16 : 0; }
 
 // The positions are split among blocks, each with an fp32 gradient of its own. The limits are what
 // one wave of blocks holds, with the smallest tiles and with the largest.
 int64_t partial_weight_gradients(const ConvolutionShape& shape, int64_t weights, bool is_half) {
   constexpr int64_t kSplitsInAWave = 13, kSmallestWave = 1'900'000, kLargestWave = 7'700'000;
-  if (shape.positions < (is_half ? 4096 : 2048)) return 0;
+  if (shape.positions < (is_half ? 8192 : 2048)) return 0;
   const int64_t one = weights * sizeof(float);
   const int64_t wave = std::clamp(kSplitsInAWave * one, kSmallestWave, kLargestWave);
   const int64_t positions_in_a_split = (shape.taps == 1 ? 1400 : 700) / (is_half ? 1 : 2);
@@ -39,6 +37,7 @@ int64_t pointwise_weight_workspace(const ConvolutionShape& shape, const Convolut
     return transposed;
   }
   if (extent.batch == 1) return 0;
+  // The smaller ones are recorded without a header.
   return gradients >= 4 << 20 ? with_cudnn_header(gradients) : gradients;
 }
 
@@ -58,7 +57,8 @@ PassWorkspaces cudnn_workspaces(const ConvolutionShape& shape, const Convolution
   const int64_t weights = channels * filters * shape.taps;
   const int64_t input = copy(channels * extent.input_positions, channels != shape.channels);
   const int64_t output = copy(filters * shape.positions, filters != shape.filters);
-  const int64_t weight = copy(weights, channels != shape.channels || filters != shape.filters);
+  const bool is_weight_padded = channels != shape.channels || filters != shape.filters;
+  const int64_t weight = shape.taps > 1 || is_weight_padded ? copy(weights, is_weight_padded) : 0;
   const int64_t copies = input + output + weight;
   const int64_t partial_sums = partial_weight_gradients(shape, shape.groups * weights, is_half);
 
@@ -71,8 +71,13 @@ PassWorkspaces cudnn_workspaces(const ConvolutionShape& shape, const Convolution
   // With few channels, the forward pass is worth its copies only if it has much work.
   const int64_t all_channels = shape.groups * shape.channels;
   const double work = 1.0 * all_channels * shape.filters * shape.taps * shape.positions;
-  const bool copies_forward = all_channels >= (is_half || shape.positions >= 65536 ? 16 : 32) ||
-                              (shape.has_overlap && work >= 8e8);
+  const Tf32Passes rounded = passes_that_cudnn_rounds(shape);
+  const bool prefers_tensor_cores = rounded.output &&
+                                    (shape.has_channels_last || shape.is_volume) &&
+                                    (!is_half || !shape.has_overlap);
+  const bool copies_forward = prefers_tensor_cores ||
+                              all_channels >= (is_half || shape.positions >= 65536 ? 16 : 32) ||
+                              work >= 8e8;
   // Some TF32 kernels write channels first themselves.
   const bool writes_in_place = !is_half && shape.taps == 9 && shape.filters >= 32 && output > 0 &&
                                (shape.filters >= 2 * shape.channels ||
@@ -83,11 +88,14 @@ PassWorkspaces cudnn_workspaces(const ConvolutionShape& shape, const Convolution
 
   PassWorkspaces passes;
   if (copies_forward) passes.output = forward_input + weight + (writes_in_place ? 0 : output);
-  const Tf32Passes rounded = passes_that_cudnn_rounds(shape);
   if (is_half || rounded.input) passes.input = copies;
   if (is_half || rounded.weight) {
-    passes.weight = copies + partial_sums;
-  } else if (shape.taps == 9 && !shape.is_strided && std::min(channels, filters) >= 32) {
+    // In TF32, odd channels go to a kernel that copies everything, whatever the layout.
+    const int64_t values = channels * extent.input_positions + filters * shape.positions + weights;
+    const bool copies_all = !is_half && all_channels % 8 != 0;
+    passes.weight = (copies_all ? shape.groups * values * size : copies) + partial_sums;
+  } else if (shape.taps == 9 && !shape.is_strided && std::min(channels, filters) >= 32 &&
+             channels * filters <= 8192) {
     passes.weight = (input + output) * 36 / 16 + weight * 36 / 9;  // Winograd's 6x6 tiles.
   }
   return {with_cudnn_header(passes.output), with_cudnn_header(passes.input),
