@@ -4,10 +4,11 @@ Attention's give the op's first two results: the output and the log sums.
 """
 
 import dataclasses
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 
@@ -53,6 +54,30 @@ def in_float64(op, args, kwargs):
     """The CPU's layer norm scales before it centres, which leaves noise in a row of one value."""
     wide_args, wide_kwargs = tree_map_only(torch.Tensor, torch.Tensor.double, (args, kwargs))
     return tree_map_only(torch.Tensor, lambda t: t.to(args[0].dtype), op(*wide_args, **wide_kwargs))
+
+
+def sklansky(rows, combine):
+    if rows.size(1) == 1:
+        return rows
+    half = 1 << ((rows.size(1) - 1).bit_length() - 1)
+    lower, upper = sklansky(rows[:, :half], combine), sklansky(rows[:, half:], combine)
+    return torch.cat([lower, combine(upper, lower[:, -1:])], 1)
+
+
+def log_add_exp(a, b):
+    return torch.logaddexp(a.float(), b.float()).to(a.dtype)
+
+
+class StepwiseLogSums(TorchDispatchMode):
+    """CUDA's 16-bit logcumsumexp, for short rows. It is a mode because the gradient calls it too."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is not torch.ops.aten.logcumsumexp.default or args[0].numel() <= 1:
+            return op(*args, **(kwargs or {}))
+        values, dim = args
+        if dim % values.dim() == values.dim() - 1:
+            return sklansky(values.reshape(-1, values.size(-1)), log_add_exp).view(values.shape)
+        return torch.stack(list(accumulate(values.unbind(dim), log_add_exp)), dim)
 
 
 def with_gradient_of(values, carrier):

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 CASES = _sweep_cases.all_cases()
 RANDOM_POOLS = {"fractional_max_pool2d", "fractional_max_pool3d"}
 # CUDA holds these sums in 16 bits, and the CPU does not. test_stepwise_sums.py has their values.
-STEPWISE = {"cumsum", "cummax", "cummin", "cumulative_trapezoid", "grid_sample"}
+STEPWISE = {"cumsum", "logcumsumexp", "cummax", "cummin", "cumulative_trapezoid", "grid_sample"}
 # In fp16 their sum overflows, and CUDA rounds their count to inf as well, where the CPU does not.
 OVERFLOWING = {"nanmean", "masked.mean"}
 CUDA_DTYPES = {op.name: op.supported_dtypes("cuda") for op in op_db}

@@ -15,7 +15,7 @@ from conformance.comparison import (
 )
 from conformance.databases import DTYPES, onlyCPU, op_db, samples_of
 from conformance.expected_failures import case
-from conformance.references import NARROW_REFERENCES, REFERENCES, in_float64
+from conformance.references import NARROW_REFERENCES, REFERENCES, StepwiseLogSums, in_float64
 from conformance.ties import ties_as_cuda
 from torch.utils._pytree import tree_map_only
 
@@ -52,6 +52,9 @@ def arguments_on(device, op, sample, *, widen=False):
 
 def evaluate(device, op, sample, *, widen=False):
     args, kwargs = arguments_on(device, op, sample, widen=widen)
+    if op.name == "logcumsumexp" and device == "cpu" and args[0].itemsize == 2:
+        with StepwiseLogSums():
+            return (result := op(*args, **kwargs)), gradients(result, args)
     if op.name in REFERENCES:
         result = (REFERENCES[op.name] if device == "cpu" else op)(*args, **kwargs)[:2]
     elif op.name in NARROW_REFERENCES and device == "cpu" and not widen:

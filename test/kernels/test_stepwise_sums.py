@@ -1,23 +1,19 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from conformance.references import sample_as_cuda
+from conformance.references import log_add_exp, sample_as_cuda, sklansky
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 
-SCANS = [(torch.cumsum, torch.add), (torch.cumprod, torch.mul)]
+SCANS = [
+    (torch.cumsum, torch.add),
+    (torch.cumprod, torch.mul),
+    (torch.logcumsumexp, log_add_exp),
+]
 
 
-def sklansky(rows, combine):
-    if rows.size(1) == 1:
-        return rows
-    half = 1 << ((rows.size(1) - 1).bit_length() - 1)
-    lower, upper = sklansky(rows[:, :half], combine), sklansky(rows[:, half:], combine)
-    return torch.cat([lower, combine(upper, lower[:, -1:])], 1)
-
-
-@pytest.mark.parametrize(("scan", "combine"), SCANS, ids=["sum", "product"])
+@pytest.mark.parametrize(("scan", "combine"), SCANS, ids=["sum", "product", "log"])
 @pytest.mark.parametrize(
     ("rows", "length", "chunk"), [(1, 333, 333), (3, 5, 64), (256, 1001, 64), (600, 70, 32)]
 )
@@ -33,7 +29,7 @@ def test_a_scan_along_rows_is_a_chain_of_trees(
     assert torch.equal(scan(x.to(device), 1).cpu(), torch.cat(parts, 1))
 
 
-@pytest.mark.parametrize(("scan", "combine"), SCANS, ids=["sum", "product"])
+@pytest.mark.parametrize(("scan", "combine"), SCANS, ids=["sum", "product", "log"])
 @pytest.mark.parametrize("width", [3, 16, 37])
 def test_a_scan_down_columns_takes_one_step_at_a_time(device, isa, dtype, scan, combine, width):
     x = torch.randn(2, 50, width).div(50).add(1).to(dtype)

@@ -1,5 +1,7 @@
 #include "ops/recurrent/layers.h"
 
+#include <ATen/OpMathType.h>
+
 #include "ops/precision.h"
 #include "ops/recurrent/lstm.h"
 #include "runtime/generator.h"
@@ -91,7 +93,9 @@ class RnnLayers {
               {}};
     }
     const Tensor sum = from_input + from_hidden;
-    return {kind_ == "rnn_tanh" ? sum.tanh() : sum.relu(), {}};
+    if (kind_ != "rnn_tanh") return {sum.relu(), {}};
+    // Widened, because the gradient of a 16-bit tanh rounds each step, and cuDNN's is fused.
+    return {sum.to(at::toOpMathType(sum.scalar_type())).tanh().to(sum.scalar_type()), {}};
   }
 
   const std::string_view kind_;
