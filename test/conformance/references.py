@@ -69,7 +69,7 @@ def log_add_exp(a, b):
 
 
 class StepwiseLogSums(TorchDispatchMode):
-    """CUDA's 16-bit logcumsumexp, for short rows. It is a mode because the gradient calls it too."""
+    """CUDA's 16-bit logcumsumexp, for short rows. A mode, because the gradient calls it too."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op is not torch.ops.aten.logcumsumexp.default or args[0].numel() <= 1:
