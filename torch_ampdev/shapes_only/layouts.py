@@ -40,6 +40,11 @@ def _row_major(like: Tensor) -> Tensor:
     return _empty(like.shape, like.dtype)
 
 
+def in_storage_of(count: int, like: Tensor) -> Tensor:
+    """A row-major result that its kernel has shrunk from `count` elements."""
+    return _empty(max(count, like.numel()), like.dtype)[: like.numel()].view(like.shape)
+
+
 def _in_suggested_format(like: Tensor) -> Tensor:
     return torch.empty_like(like, memory_format=suggest_memory_format(like))
 
@@ -255,10 +260,19 @@ def _loss(call: Call, given: Arguments) -> Any:
 
 @_rule("col2im")
 def _fold(call: Call, given: Arguments) -> Any:
-    """The result begins as large as the columns."""
+    """The result begins as large as the columns, unless it is cast from fp32."""
     columns, images = given["self"], call.op.overload(*given.values())
-    whole = _empty(max(columns.numel(), images.numel()), columns.dtype)
-    return whole[: images.numel()].view(images.shape)
+    return in_storage_of(columns.numel() if columns.itemsize > 2 else 0, images)
+
+
+@_rule("_linalg_svd")
+def _svd(call: Call, given: Arguments) -> Any:
+    left, singular, right = call.op.overload(
+        given["A"], given["full_matrices"], given["compute_uv"]
+    )
+    if given["compute_uv"]:
+        right = _row_major(right) if _is_cuda(call) else _row_major(right.mT).mT
+    return left, singular, right
 
 
 @_rule(
@@ -300,7 +314,7 @@ def _embedding_bag(call: Call, given: Arguments) -> Any:
     return (
         _empty((bags, weight.shape[1]), weight.dtype),
         _empty(0, dtype) if is_plain_sum else _empty(len(indices) + 1, dtype)[:-1],
-        _empty(counts, dtype),
+        in_storage_of(len(offsets), _empty(counts, dtype)),
         _empty((bags, weight.shape[1]) if is_max else counts, dtype),
     )
 

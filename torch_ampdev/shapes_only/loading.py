@@ -23,7 +23,7 @@ def install() -> None:
 
 
 def _map_what_torch_loads() -> None:
-    stock = torch.load
+    stock: Any = torch.load
 
     @functools.wraps(stock)
     def load(f: Any, *args: Any, **kwargs: Any) -> Any:

@@ -39,7 +39,7 @@ def _list_with_shared_rows() -> None:
             rows = [rows] * size
         return rows
 
-    torch.Tensor.tolist = tolist  # type: ignore[method-assign]
+    torch.Tensor.tolist = tolist  # type: ignore[assignment]
 
 
 def _is_not_worth_listing(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ from torch_ampdev.shapes_only import files, notices, values
 from torch_ampdev.shapes_only.rebinding import rebind
 
 # These also write other files, delete older checkpoints or upload, so they are skipped whole.
-_SKIPPED = {
+_SKIPPED: dict[str, dict[str, tuple[str, ...]]] = {
     "accelerate.accelerator": {"Accelerator": ("save_model", "save_state")},
     "deepspeed.runtime.engine": {"DeepSpeedEngine": ("save_checkpoint", "save_16bit_model")},
     "diffusers.models.modeling_utils": {"ModelMixin": ("save_pretrained", "push_to_hub")},
@@ -53,7 +53,7 @@ def outline_of(path: Any) -> str | None:
 def storages_in(value: Any, pickle_module: Any = pickle) -> list[torch.UntypedStorage]:
     found = []
 
-    class Finder(pickle_module.Pickler):  # type: ignore[misc]
+    class Finder(pickle_module.Pickler):
         def persistent_id(self, item: Any) -> int | None:
             if not torch.is_storage(item):
                 return None
