@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -107,10 +108,11 @@ def _fine_tune(folder: Path, source: str, loop: str, *rest: str) -> None:
     else:
         _in_a_loop(model, ids, options)
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-    (folder / "peaks").write_text(json.dumps([host, torch.cuda.max_memory_allocated()]))
+    figures = [time.process_time(), host, torch.cuda.max_memory_allocated()]
+    (folder / "figures").write_text(json.dumps(figures))
 
 
-def _measure(case: tuple[str, ...]) -> tuple[float, float, float]:
+def _measure(case: tuple[str, ...]) -> tuple[float, float, float, float]:
     settings = {"AMPDEV_AS_CUDA": "1", "AMPDEV_SHAPES_ONLY": "1", "AMPDEV_MEMORY": "256GiB"}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", __name__, folder, *case]
@@ -119,19 +121,19 @@ def _measure(case: tuple[str, ...]) -> tuple[float, float, float]:
                 command, env=os.environ | settings, stdout=subprocess.DEVNULL, check=True
             )
         )
-        host, device = json.loads(Path(folder, "peaks").read_text())
-    return seconds, host / 2**30, device / 2**30
+        busy, host, device = json.loads(Path(folder, "figures").read_text())
+    return seconds, busy, host / 2**30, device / 2**30
 
 
 def main() -> bool:
     results = {" ".join(case): _measure(case) for case in CASES}
     timing.print_table(
-        ["Llama 7B", "seconds", "host, GiB", "device, GiB"],
+        ["Llama 7B", "seconds", "CPU seconds", "host, GiB", "device, GiB"],
         [[name, *(f"{figure:.1f}" for figure in figures)] for name, figures in results.items()],
     )
     return timing.verdict(
         f"under {MOST_SECONDS} s and {MOST_GIB} GiB of host memory",
-        all(seconds < MOST_SECONDS and host < MOST_GIB for seconds, host, _ in results.values()),
+        all(wall < MOST_SECONDS and host < MOST_GIB for wall, _, host, _ in results.values()),
     )
 
 

@@ -18,6 +18,7 @@ Arguments = dict[str, Any]
 Rule = Callable[[Call, Arguments], Any]
 
 _RULES: dict[str, Rule] = {}
+_PADS = ("reflection", "replication")
 
 
 def rule_for(call: Call) -> Rule | None:
@@ -59,7 +60,7 @@ def _if_wanted(results: list[Tensor | None], wanted: list[bool]) -> list[Tensor 
     ]
 
 
-def _is_cuda(call: Call) -> bool:
+def is_cuda(call: Call) -> bool:
     return device_type == "cuda" and call.launch.device.type == "cuda"
 
 
@@ -140,7 +141,7 @@ def _efficient_kernels_backward(call: Call, given: Arguments) -> Any:
 
 
 def _convolution_result(call: Call, given: Arguments, shape: Any) -> Tensor:
-    if _is_cuda(call):
+    if is_cuda(call):
         layout = call.launch.convolution_format()
     elif (layout := suggest_memory_format(given["input"])) == torch.contiguous_format:
         layout = suggest_memory_format(given["weight"])
@@ -218,7 +219,7 @@ def _batch_norm_backward(call: Call, given: Arguments) -> Any:
 
 
 def _group_norm_result(call: Call, input: Tensor) -> Tensor:
-    return _row_major(input) if _is_cuda(call) else _in_suggested_format(input)
+    return _row_major(input) if is_cuda(call) else _in_suggested_format(input)
 
 
 @_rule("native_group_norm")
@@ -265,13 +266,41 @@ def _fold(call: Call, given: Arguments) -> Any:
     return in_storage_of(columns.numel() if columns.itemsize > 2 else 0, images)
 
 
+@_rule(
+    *(f"{kind}_pad{dims}d{end}" for kind in _PADS for dims in (2, 3) for end in ("", "_backward")),
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "max_unpool2d",
+)
+def _resampling(call: Call, given: Arguments) -> Any:
+    """CUDA's results are row-major, where the CPU's follow the input."""
+    layout = torch.contiguous_format if is_cuda(call) else suggest_memory_format(given["self"])
+    return torch.empty_like(call.op.overload(*given.values()), memory_format=layout)
+
+
+@_rule("nonzero_static")
+def _nonzero_static(call: Call, given: Arguments) -> Any:
+    shape = (given["size"], given["self"].dim())
+    return _empty(shape[::-1], torch.int64).t() if is_cuda(call) else _empty(shape, torch.int64)
+
+
+@_rule("linalg_eig")
+def _eig(call: Call, given: Arguments) -> Any:
+    roots, vectors = call.op.overload(given["self"])
+    return roots, _right_vectors(call, vectors)
+
+
+def _right_vectors(call: Call, like: Tensor) -> Tensor:
+    return _row_major(like) if is_cuda(call) else _row_major(like.mT).mT
+
+
 @_rule("_linalg_svd")
 def _svd(call: Call, given: Arguments) -> Any:
     left, singular, right = call.op.overload(
         given["A"], given["full_matrices"], given["compute_uv"]
     )
     if given["compute_uv"]:
-        right = _row_major(right) if _is_cuda(call) else _row_major(right.mT).mT
+        right = _right_vectors(call, right)
     return left, singular, right
 
 

@@ -12,7 +12,7 @@ from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import notices, values
 from torch_ampdev.shapes_only.calls import Call
 from torch_ampdev.shapes_only.inference import describe
-from torch_ampdev.shapes_only.layouts import in_storage_of
+from torch_ampdev.shapes_only.layouts import in_storage_of, is_cuda
 
 _ROUTING = "every expert gets a token, and the last gets as many as it can"
 
@@ -84,6 +84,8 @@ def _unique(call: Call) -> list[Tensor]:
     source, given = call["self"], call.arguments
     if (host := _on_host(call, source, "all the values differ")) is not None:
         found = call.op.overload(host, *list(given.values())[1:])
+        if not is_cuda(call):
+            return list(found)
         return [in_storage_of(_C.storage_bytes(x) // x.itemsize, x) for x in found]
     dim = given.get("dim")
     count = source.numel() if dim is None else source.shape[dim]
