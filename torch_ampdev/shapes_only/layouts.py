@@ -305,6 +305,8 @@ def _svd(call: Call, given: Arguments) -> Any:
 
 
 @_rule(
+    "mse_loss_backward",
+    "smooth_l1_loss_backward",
     "glu_backward",
     "_logcumsumexp",
     "fractional_max_pool3d_backward",
