@@ -103,10 +103,10 @@ def test_skipped_results_are_laid_out_as_the_kernels(dtype, count):
                     torch_ampdev._C.forget_failed_assert()  # The real op refuses it.
     assert compared > 1000
     # Under "ampdev" a skipped FFT has cuFFT's order of strides, where the real one has the CPU's.
+    known = {name for name in comparing.differences if "._fft_" in name}
+    assert bool(known) == (DEVICE != "cuda"), known
     differences = {
-        name: found
-        for name, found in comparing.differences.items()
-        if DEVICE == "cuda" or "._fft_" not in name
+        name: found for name, found in comparing.differences.items() if name not in known
     }
     assert not differences, pprint.pformat(differences, width=200)
     # These ran in earnest both times. They are sparse ops, and a few of linear algebra.
