@@ -227,7 +227,7 @@ def test_a_cast_between_devices_flags_its_target(device):
 
 @pytest.mark.parametrize("function", [ampdev.get_overflow_flag, ampdev.clear_overflow_flag])
 def test_the_flag_of_a_missing_device_is_refused(function):
-    with pytest.raises(RuntimeError, match="invalid device ordinal 2"):
+    with pytest.raises(RuntimeError, match=r"(?s)invalid device ordinal.* 2\. "):
         function(2)
     with pytest.raises(ValueError, match="but got: cpu"):
         function("cpu")

@@ -48,12 +48,19 @@ def test_each_thread_has_its_own_device():
         ampdev.Stream,
         lambda where: torch.ones(1, device=where),
         lambda where: torch.ones(1).to(where),
-        lambda where: torch.Generator(where),
     ],
 )
 def test_a_missing_device_raises(device, use):
     with pytest.raises(torch.AcceleratorError, match=r"(?s)invalid device.* 2\. .*_DEVICE_COUNT"):
         use(f"{device}:2")
+
+
+def test_only_cudas_generator_takes_a_missing_device(device):
+    if device == "cuda":
+        assert torch.Generator("cuda:2").device.index == 2
+    else:
+        with pytest.raises(torch.AcceleratorError, match="invalid device ordinal 2"):
+            torch.Generator(f"{device}:2")
 
 
 def test_the_cpu_is_not_one_of_the_devices():

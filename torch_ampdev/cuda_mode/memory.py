@@ -55,6 +55,8 @@ def install() -> None:
 class MemPool:
     """A private pool, for `torch.cuda.use_mem_pool`. torch's own class calls CUDA."""
 
+    allocator = allocator_device = None
+
     def __init__(
         self, allocator: Any = None, use_on_oom: bool = False, no_split: bool = False
     ) -> None:

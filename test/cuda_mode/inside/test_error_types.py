@@ -10,7 +10,6 @@ ONCE_NOT_IMPLEMENTED = {
     "histc": lambda x: x.half().histc(),
     "floats times integers": lambda x: x @ x.long(),
     "integer attention": lambda x: F.scaled_dot_product_attention(*[x.long()] * 3),
-    "median": lambda x: x.cfloat().median(),
     "integer convolution": lambda x: F.conv2d(x.long(), x.long()),
     "bytes into a convolution": lambda x: F.conv2d(x.byte(), x),
     "instance norm": lambda x: F.instance_norm(
@@ -19,12 +18,29 @@ ONCE_NOT_IMPLEMENTED = {
 }
 
 
+def error_of_a_complex_sort():
+    with pytest.raises(Exception, match=r"(?i)complex") as raised:
+        torch.ones(2, dtype=torch.cfloat).sort()
+    return raised.type
+
+
 @pytest.mark.parametrize(
     ("call", "on_a_gpu", "earlier"),
     [
         *(
             pytest.param(call, RuntimeError, NotImplementedError, id=name)
             for name, call in ONCE_NOT_IMPLEMENTED.items()
+        ),
+        pytest.param(
+            lambda x: x.cfloat().median(),
+            RuntimeError,
+            NotImplementedError,
+            id="median",
+            marks=pytest.mark.xfail(
+                error_of_a_complex_sort() is TypeError,
+                reason="This release's sort raises TypeError, which is not also the earlier type.",
+                raises=TypeError,
+            ),
         ),
         pytest.param(lambda x: x.narrow_copy(4, 0, 1), IndexError, RuntimeError, id="narrow_copy"),
     ],

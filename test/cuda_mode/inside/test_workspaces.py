@@ -94,7 +94,11 @@ def test_a_t4_pays_for_every_score_in_grouped_query_attention():
         kept_by_a_product()
         with sdpa_kernel(SDPBackend.MATH):
             by_math = peak_of(attend)
-        assert peak_of(attend) == by_math > 2 * scores
+        assert by_math > 2 * scores
+        if torch.__version__ < "2.14":
+            assert peak_of(attend) == by_math
+        else:  # The memory-efficient kernel has learnt to take groups.
+            assert peak_of(attend) < scores / 10
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
