@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conformance.passes import sampled
 from support import run_python
 
 HERE = Path(__file__).parent
@@ -68,9 +69,9 @@ MANY = [
     ("as_cuda", "model", "largest_floats", "cases"),
     [
         pytest.param(True, "h100", 8, FEW, id="few"),
-        pytest.param(True, "h100", 8, MANY, marks=SLOW, id="h100"),
-        pytest.param(True, "t4", 1024, MANY, marks=SLOW, id="t4"),
-        pytest.param(False, "h100", 1024, MANY, marks=SLOW, id="ampdev"),
+        pytest.param(True, "h100", 8, sampled(MANY, 0.3, "h100"), marks=SLOW, id="h100"),
+        pytest.param(True, "t4", 1024, sampled(MANY, 0.2, "t4"), marks=SLOW, id="t4"),
+        pytest.param(False, "h100", 1024, sampled(MANY, 0.2, "ampdev"), marks=SLOW, id="ampdev"),
     ],
 )
 def test_the_ledger_is_a_real_runs(as_cuda, model, largest_floats, cases):

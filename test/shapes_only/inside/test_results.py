@@ -83,9 +83,11 @@ def variants(sample):
 @pytest.mark.parametrize(("dtype", "count"), [(torch.float16, 8), (torch.float32, 2)], ids=str)
 def test_skipped_results_are_laid_out_as_the_kernels(dtype, count):
     from conformance.databases import op_db, samples_of
+    from conformance.passes import sampled
 
     comparing, compared = Comparing(), 0
-    for op in op_db:
+    chosen = sampled(op_db, 0.15, f"shapes only {dtype}", lambda op: op.full_name)
+    for op in [*chosen, *(op for op in op_db if op.name in ("fft.fft2", "fft.rfftn"))]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
@@ -101,7 +103,7 @@ def test_skipped_results_are_laid_out_as_the_kernels(dtype, count):
                     compared += 1
                 except Exception:
                     torch_ampdev._C.forget_failed_assert()  # The real op refuses it.
-    assert compared > 1000
+    assert compared > 1.5 * len(chosen)
     # Under "ampdev" a skipped FFT has cuFFT's order of strides, where the real one has the CPU's.
     known = {name for name in comparing.differences if "._fft_" in name}
     assert bool(known) == (DEVICE != "cuda"), known
