@@ -1,7 +1,7 @@
 """The results of ops whose meta function is missing, or lays them out unlike the device's kernel.
 
-A rule gets the call and its arguments as meta tensors. test/shapes_only/test_results.py compares
-the rules, and the meta functions, with the kernels.
+A rule gets the call and its arguments as meta tensors. test/shapes_only/inside/test_results.py
+compares the rules, and the meta functions, with the kernels.
 """
 
 from collections.abc import Callable
