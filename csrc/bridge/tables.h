@@ -30,7 +30,7 @@ using Names = std::vector<std::string>;
 
 // What one entry of a table asked for, for the tests that audit the tables.
 struct Row {
-  std::string kind;  // "device op", "host kernel", "check" or "one thread".
+  std::string kind;  // "device op", "host kernel", "check", "workspace" or "one thread".
   Reason reason;
   std::map<std::string, Names> ops;  // Under each name, the overloads that this torch has.
 };

@@ -51,7 +51,7 @@ def outline_of(path: Any) -> str | None:
 
 
 def storages_in(value: Any, pickle_module: Any = pickle) -> list[torch.UntypedStorage]:
-    found = []
+    found: list[Any] = []
 
     class Finder(pickle_module.Pickler):
         def persistent_id(self, item: Any) -> int | None:
