@@ -53,7 +53,7 @@ def test_it_names_the_holders_and_the_ways_out(too_large):
     (device,) = too_large.answer["devices"]
     assert device["modules"][0] == {
         "name": "*.0 (Linear) \N{MULTIPLICATION SIGN}4",
-        "bytes": 16 * 2**30,
+        "bytes": 16 * 2**30 + int(8.125 * MIB),  # With the workspace of a T4's cuBLAS.
         "kind": "optimizer state",
     }
     assert device["lines"][0]["name"].endswith("my train.py:14  optimizer.step()")
