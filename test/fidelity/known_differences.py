@@ -126,11 +126,6 @@ KINDS = [
         "mistakes/edge_signed_zeros",
     ),
     Kind(
-        Verdict.VALUE,
-        "on a GPU, the first call takes 50 MiB more while Inductor tunes its kernel",
-        "features/compiled_flex_attention",
-    ),
-    Kind(
         Verdict.RAISES_ONLY_HERE,
         "ops are synchronous, and CUDA graphs are refused",
         "reports/[pinned_buffer_refilled_during_its_upload|graphed_callable_under_autocast]",
