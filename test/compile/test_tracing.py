@@ -71,6 +71,7 @@ LAYERS = {
     "lstm": (lambda: Recurrent(nn.LSTM, bidirectional=True), (3, 8)),
     "gru_cell": (lambda: Cell(nn.GRUCell), (8,)),
     "lstm_cell": (lambda: Cell(nn.LSTMCell), (8,)),
+    "_batch_norm_impl_index": (lambda: nn.BatchNorm2d(4), (4, 5, 5)),
     "rms_norm": (lambda: nn.RMSNorm(8), (8,)),
     "attention": (lambda: Attention(4), (4, 5, 8)),
     "grouped_attention": (lambda: Attention(2), (4, 5, 8)),
