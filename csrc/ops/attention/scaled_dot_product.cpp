@@ -106,6 +106,12 @@ std::optional<Tensor> attend_otherwise(const sdp::sdp_params& call, std::optiona
 Tensor attend_as_the_card(const Tensor& query, const Tensor& key, const Tensor& value,
                           const std::optional<Tensor>& mask, double dropout, bool is_causal,
                           std::optional<double> scale, bool enables_groups) {
+  // ATen divides by the number of key heads.
+  TORCH_CHECK(!enables_groups || !runtime::is_ours(query.device()) || key.dim() < 3 ||
+                  !known_equal(key.sym_size(-3), 0) || known_equal(query.sym_numel(), 0) ||
+                  known_equal(value.sym_numel(), 0),
+              "With enable_gqa the key needs at least one head, but its shape is ",
+              key.sym_sizes());
   auto output =
       attend_otherwise({query, key, value, mask, dropout, is_causal, enables_groups}, scale);
   return output ? *std::move(output)

@@ -58,7 +58,7 @@ AMPDEV_HOST_KERNELS(table) {
   // The CPU places the windows in 16 bits.
   table.add(cuda_rule, {"fractional_max_pool2d.*", "fractional_max_pool3d.*"},
             on_contiguous({"output", "indices"}, widen_to_float));
-  table.add(cuda_rule, {"max_unpool2d.*"}, with_cuda_strides(row_major));
+  table.add(cuda_rule, {"max_unpool2d.*"}, with_cuda_strides(row_major, 0, on_contiguous({"out"})));
   table.check(cuda_rule, {"max_unpool2d.*", "max_unpool3d.*"}, check_unpooling_indices);
 
   for (const auto& [op, kernel] :

@@ -39,10 +39,11 @@ std::tuple<Tensor, Tensor> ctc_loss_and_gradient(const Tensor& scores, const Ten
   TORCH_CHECK(blank == 0, "blank must be label 0 for cudnn_ctc_loss");
   const std::vector<int64_t> steps = integers_of(input_lengths),
                              labels = integers_of(target_lengths);
-  const Tensor log_probs = scores.log_softmax(2);
-  const auto [loss, log_alpha] = at::_ctc_loss(log_probs, targets, steps, labels);
+  // ATen misreads expanded targets.
+  const Tensor log_probs = scores.log_softmax(2), dense = targets.contiguous();
+  const auto [loss, log_alpha] = at::_ctc_loss(log_probs, dense, steps, labels);
   return {loss.masked_fill(loss.isinf(), 0),
-          at::_ctc_loss_backward(at::ones_like(loss), log_probs, targets, steps, labels, loss,
+          at::_ctc_loss_backward(at::ones_like(loss), log_probs, dense, steps, labels, loss,
                                  log_alpha, blank, /*zero_infinity=*/true)};
 }
 

@@ -52,6 +52,13 @@ std::optional<Tensor> scan_stepwise(const Call& call, const Tensor& self, int64_
   return values;
 }
 
+// ATen's kernel writes the input's dtype, whatever `out` has.
+void check_scan_destination(const Call& call, const Tensor& self) {
+  const Tensor out = call.destination();
+  TORCH_CHECK(!out.defined() || out.dtype() == self.dtype(), "logcumsumexp: expected out to be ",
+              self.scalar_type(), ", but got ", out.scalar_type());
+}
+
 }  // namespace
 
 Tensor cumsum_as_cuda(const Tensor& values, int64_t dim) {
@@ -65,6 +72,7 @@ AMPDEV_HOST_KERNELS(table) {
   using enum kernels::ScanStep;
   table.add(cuda_rule, {"cumsum.out"}, scan_stepwise<add>);
   table.add(cuda_rule, {"cumprod.out"}, scan_stepwise<multiply>);
+  table.check(structure, {"_logcumsumexp.*"}, check_scan_destination);
   table.add(cuda_rule, {"_logcumsumexp.*"}, scan_stepwise<log_add_exp>);
 }
 
