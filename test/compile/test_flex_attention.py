@@ -67,10 +67,11 @@ def test_memory_is_linear_in_the_length(device):
     def peak(length):
         (x,) = random(device, (1, 8, length, 16))
         ampdev.reset_peak_memory_stats()
-        before = ampdev.memory_allocated()
+        # Not the allocated bytes, which depend on what blocks earlier tests left in the cache.
+        before = ampdev.memory_stats()["requested_bytes.all.current"]
         with torch.autograd.set_multithreading_enabled(False):
             compiled(flex_attention)(x, x, x).sum().backward()
-        return ampdev.max_memory_allocated() - before
+        return ampdev.memory_stats()["requested_bytes.all.peak"] - before
 
     scores = 8 * 1024**2 * 4
     assert peak(1024) < min(2.2 * peak(512), scores / 2)
