@@ -12,6 +12,7 @@ MIB = 2**20
 @pytest.fixture
 def base():
     gc.collect()
+    ampdev.empty_cache()  # A cached block that is a little too large would count whole.
     ampdev.reset_peak_memory_stats()
     return ampdev.memory_allocated()
 
