@@ -1,10 +1,14 @@
 """What Dynamo lacks in older releases, and its private switches."""
 
-from types import CodeType, ModuleType
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
 
 import torch
 
 from torch_ampdev._compat.patching import returning
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def name_autocasts_type(contexts: ModuleType) -> None:
@@ -13,8 +17,12 @@ def name_autocasts_type(contexts: ModuleType) -> None:
         contexts.AutocastModeVariable.python_type = returning(torch.autocast)
 
 
-def hide_from_dynamo(code: CodeType) -> None:
-    """As `torch.compiler.disable`, without importing Dynamo and at no cost for each call."""
+def never_compile(callback: Function) -> Function:
+    """As `torch.compiler.disable`, without importing Dynamo and at no cost for each call.
+
+    An op may call back while torch.compile is intercepting frames.
+    """
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    frames.set_code_exec_strategy(callback.__code__, frames._FrameExecStrategy(skip, skip))
+    return callback

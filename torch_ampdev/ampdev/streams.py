@@ -149,13 +149,3 @@ class StreamContext:
 
 def stream(stream: torch.Stream | None) -> StreamContext:
     return StreamContext(stream)
-
-
-def stream_with_handle(handle: int) -> Stream:
-    """The current device's stream whose `cuda_stream` is `handle`."""
-    current = current_stream()
-    return Stream(
-        stream_id=handle // STREAM_HANDLE_STEP,
-        device_index=current.device_index,
-        device_type=current.device_type,
-    )

@@ -10,7 +10,7 @@ import torch
 from torch_ampdev import ampdev
 from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
-from torch_ampdev.ampdev.streams import stream_with_handle
+from torch_ampdev.ampdev.streams import _stream_with_handle
 
 _raw_blocks: dict[int, torch.Tensor] = {}  # By address.
 _pool_numbers = itertools.count(1)
@@ -100,7 +100,7 @@ def _memory_stats(device: int) -> dict[str, Any]:
 
 
 def _allocate_raw(size: int, stream: int) -> int:
-    with ampdev.stream(stream_with_handle(stream)):
+    with ampdev.stream(_stream_with_handle(stream, None)):
         block = torch.empty(size, dtype=torch.uint8, device="cuda")
     _raw_blocks[block.data_ptr()] = block
     return block.data_ptr()

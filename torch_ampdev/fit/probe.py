@@ -13,13 +13,14 @@ import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
+from torch_ampdev._compat.dynamo import never_compile
 from torch_ampdev._native import _C
 from torch_ampdev.fit.inputs import Inputs
 from torch_ampdev.fit.measurement import KINDS, Kind, Measurement, Moment
 from torch_ampdev.fit.peak import Block, Peak, largest_holders
 from torch_ampdev.fit.sites import Site, site_of
 from torch_ampdev.numerics import folding
-from torch_ampdev.numerics.call_stack import caller_of_backward, never_compile, read_callers
+from torch_ampdev.numerics.call_stack import caller_of_backward, read_callers
 from torch_ampdev.numerics.findings import module_label
 from torch_ampdev.numerics.module_names import ModuleNames
 from torch_ampdev.numerics.traced_graphs import TracedGraphs

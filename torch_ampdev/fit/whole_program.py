@@ -19,9 +19,9 @@ from torch.optim.optimizer import (
 
 from torch_ampdev import shapes_only
 from torch_ampdev._command_startup import IS_THE_COMMAND
+from torch_ampdev._compat.dynamo import never_compile
 from torch_ampdev.fit.measurement import Measurement
 from torch_ampdev.fit.probe import Probe
-from torch_ampdev.numerics.call_stack import never_compile
 from torch_ampdev.numerics.files import write_whole
 from torch_ampdev.numerics.whole_program import process_name
 

@@ -10,21 +10,17 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
-from torch._C._dynamo import eval_frame
 
 from torch_ampdev.numerics.module_names import ModuleNames
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Role(enum.Enum):
@@ -88,13 +84,6 @@ class Callers:
             self.file, self.line = file, line
         if self.user_file is None and role is _Role.USER:
             self.user_file, self.user_line = file, line
-
-
-def never_compile(callback: Function) -> Function:
-    """An op may run while torch.compile is intercepting frames, and it must not compile ours."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(callback.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return callback
 
 
 def caller_of_backward() -> FrameType | None:

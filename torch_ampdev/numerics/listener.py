@@ -9,14 +9,10 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import nn
 
+from torch_ampdev._compat.dynamo import never_compile
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.amp.grad_scaler import has_overflowed
-from torch_ampdev.numerics.call_stack import (
-    Callers,
-    caller_of_backward,
-    never_compile,
-    read_callers,
-)
+from torch_ampdev.numerics.call_stack import Callers, caller_of_backward, read_callers
 from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
 from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ampdev._compat.dynamo import hide_from_dynamo
+from torch_ampdev._compat.dynamo import never_compile
 from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import inference, sizes, stand_ins, values
 from torch_ampdev.shapes_only.calls import Call, Operand
@@ -61,6 +61,7 @@ class _Plan:
 _plans: dict[Any, _Plan] = {}
 
 
+@never_compile
 def handle(launch: _C.PendingLaunch) -> Answer:
     if launch.op == "aten::_local_scalar_dense":
         return None
@@ -87,6 +88,7 @@ def handle(launch: _C.PendingLaunch) -> Answer:
     return _skip(call, plan)
 
 
+@never_compile
 def _after_run(known: int, outputs: list[Tensor]) -> None:
     values.record(outputs, known)
     if known == UNKNOWN:
@@ -94,10 +96,6 @@ def _after_run(known: int, outputs: list[Tensor]) -> None:
             if not values.is_large(tensor.nbytes, tensor.dtype):
                 values.keep_finite(tensor)
             values.forget(tensor, is_overwritten=False)
-
-
-hide_from_dynamo(handle.__code__)
-hide_from_dynamo(_after_run.__code__)
 
 
 def _plan(call: Call) -> _Plan:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from fidelity.kit import switched
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
@@ -18,16 +19,6 @@ from torch_ampdev import _C, ampdev
 MATMUL, CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
 SURVEY = Path(__file__).parents[2] / "fidelity/recordings/h100/convolution_survey.jsonl.xz"
 FINE = 1 + 2**-12  # TF32 rounds it to 1.
-
-
-@contextlib.contextmanager
-def switched(owner, name, value):
-    previous = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, previous)
 
 
 def tf32_matmuls():

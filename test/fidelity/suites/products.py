@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from fidelity.kit import BF16, F16, F32, add, attempt, data, fill, integers, short
+from fidelity.kit import BF16, F16, F32, add, attempt, data, fill, integers, short, switched
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
@@ -31,16 +31,6 @@ def against_float64(function, *inputs, context=contextlib.nullcontext):
         for x, y in zip(results, exact, strict=True)
     ]
     return {"results": results, "$errors": errors}
-
-
-@contextlib.contextmanager
-def switched(owner, name, value):
-    previous = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, previous)
 
 
 MATMUL, CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
