@@ -8,11 +8,13 @@
 #include "ampdrv/ledger/devices.h"
 #include "ampdrv/pool.h"
 #include "runtime/allocator_settings.h"
+#include "runtime/block_listener.h"
 #include "runtime/charges.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 #include "runtime/out_of_memory.h"
 #include "runtime/sharing.h"
+#include "runtime/streams.h"
 #include "runtime/unbacked.h"
 
 namespace torch_ampdev::runtime {
@@ -31,6 +33,7 @@ bool zeroes_small_blocks = false;
 // the pool's pointers and the stock allocator's.
 void release(void* data) {
   if (data == nullptr) return;
+  if (BlockListener* listener = block_listener) listener->on_release(data);
   const bool is_traced = traces_frees() && pool::ledger_address(data);
   const auto receipt = pool::release(data, is_traced ? gather_frames() : nullptr);
   if (receipt.is_foreign) return stock_cpu_allocator->raw_deallocate(data);
@@ -54,6 +57,9 @@ bool charge_block(void* data, c10::Device device, size_t bytes) {
   const Charge charge(device, bytes);
   const auto receipt = pool::charge(data, device.index(), charge.request());
   charge.settle(data, receipt);
+  if (BlockListener* listener = block_listener; listener && receipt.bytes != 0) {
+    listener->on_charge(data, device, receipt.address, bytes);
+  }
   return !receipt.is_foreign;
 }
 
@@ -94,8 +100,11 @@ class DeviceAllocator final : public c10::DeviceAllocator {
       id == c10::MempoolId_t() ? books->empty_cache(frames) : books->empty_pool(id, frames);
     }
     pool::empty_cache();
+    // cudaFree waits for the device.
+    for (int index = 0; index < device_count(); ++index) note_finished(resolve_device(index));
   }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    if (BlockListener* listener = block_listener) listener->on_record_stream(data.get(), stream);
     pool::record_stream(data.get(),
                         stream.device() == data.device() ? ledger_stream(stream.id()) : -1);
   }

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "ampdrv/ledger/receipt.h"
+#include "runtime/streams.h"
 
 namespace torch_ampdev::runtime {
 
-// CUDA hands out 32 streams in turn, so a program that keeps making new ones finds cached blocks.
-inline constexpr int kPooledStreams = 32;
+inline constexpr int kPooledStreams = kPriorities * kStreamsInPool;
 inline int ledger_stream(c10::StreamId id) {
   return id == 0 ? 0 : static_cast<int>(static_cast<uint64_t>(id - 1) % kPooledStreams) + 1;
 }

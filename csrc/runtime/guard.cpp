@@ -2,32 +2,31 @@
 
 #include <array>
 #include <atomic>
-#include <chrono>
 
+#include "ampdrv/fork_safe_mutex.h"
 #include "ampdrv/settings.h"
 #include "compat/device_guard.h"
-#include "runtime/asserts.h"
+#include "runtime/allocator.h"
 #include "runtime/devices.h"
+#include "runtime/hazards.h"
 #include "runtime/identity.h"
+#include "runtime/streams.h"
 
 namespace torch_ampdev::runtime {
 namespace {
 
-// An event is the time at which it was recorded: every op before it has finished by then.
-using Event = std::chrono::steady_clock::time_point;
+using EventHandle = std::shared_ptr<const Event>;
 
 thread_local std::array<c10::StreamId, ampdrv::kMaxDevices> current_streams{};
 std::atomic<bool> has_stream_changed{false};  // On any thread. It is cheaper to read than those.
-std::atomic<c10::StreamId> last_stream_id{0};
 void (*wait_for_device)(c10::DeviceIndex) = nullptr;
 
-// Each way of asking whether work is done would report its failure.
-bool is_done() {
-  check_for_failed_assert(/*waits=*/true);
-  return true;
+// Another thread may be recording the event again.
+EventHandle last_record(void* handle) {
+  const std::lock_guard lock(ampdrv::fork_safe_mutex<EventHandle>());
+  return *static_cast<EventHandle*>(handle);
 }
 
-// Ops run synchronously, so a stream is only a name and there is never anything to wait for.
 class Guard final : public compat::DeviceGuardBase {
  public:
   c10::DeviceType type() const override { return identity().device_type; }
@@ -58,44 +57,61 @@ class Guard final : public compat::DeviceGuardBase {
   c10::Stream getDefaultStream(c10::Device device) const override {
     return c10::Stream(c10::Stream::DEFAULT, resolve_device(device.index()));
   }
-  c10::Stream getNewStream(c10::Device device, int) const override {
-    return c10::Stream(c10::Stream::UNSAFE, resolve_device(device.index()), ++last_stream_id);
+  c10::Stream getNewStream(c10::Device device, int priority) const override {
+    return stream_from_pool(resolve_device(device.index()), priority);
   }
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
-    return getNewStream(device, 0);
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool is_high_priority) const override {
+    return getNewStream(device, is_high_priority ? 1 - kPriorities : 0);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
     const c10::Stream previous = getStream(stream.device());
     current_streams[previous.device_index()] = stream.id();
-    if (stream.id() != 0) has_stream_changed = true;
+    if (stream.id() != 0) {
+      has_stream_changed = true;
+      note_overlap();
+    }
     return previous;
   }
-  bool queryStream(const c10::Stream&) const override { return is_done(); }
-  void synchronizeStream(const c10::Stream&) const override { is_done(); }
+  bool queryStream(const c10::Stream& stream) const override { return query(stream); }
+  void synchronizeStream(const c10::Stream& stream) const override { synchronize(stream); }
   void synchronizeDevice(c10::DeviceIndex index) const override {
     const c10::Device device = resolve_device(index);
-    is_done();
+    synchronize(device);
     if (wait_for_device) wait_for_device(device.index());
   }
+  void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {
+    device_allocator()->recordStream(data, stream);
+  }
 
-  void record(void** event, const c10::Stream& stream, c10::DeviceIndex index,
-              c10::EventFlag) const override {
+  void record(void** handle, const c10::Stream& stream, c10::DeviceIndex index,
+              c10::EventFlag flag) const override {
     TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", +index,
                 " does not match recording stream's device index ", +stream.device_index(), ".");
-    if (*event == nullptr) *event = new Event;
-    *static_cast<Event*>(*event) = Event::clock::now();
+    EventHandle event = record_event(stream, flag == c10::EventFlag::BACKEND_DEFAULT);
+    const std::lock_guard lock(ampdrv::fork_safe_mutex<EventHandle>());
+    if (*handle == nullptr) *handle = new EventHandle;
+    static_cast<EventHandle*>(*handle)->swap(event);
   }
-  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
-    delete static_cast<Event*>(event);
+  void destroyEvent(void* handle, c10::DeviceIndex) const noexcept override {
+    delete static_cast<EventHandle*>(handle);
   }
-  void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return is_done(); }
-  void synchronizeEvent(void*) const override { is_done(); }
+  void block(void* handle, const c10::Stream& stream) const override {
+    if (handle) wait_event(*last_record(handle), stream);
+  }
+  bool queryEvent(void* handle) const override { return !handle || query(*last_record(handle)); }
+  void synchronizeEvent(void* handle) const override {
+    if (handle) synchronize(*last_record(handle));
+  }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     TORCH_CHECK_VALUE(start && end,
                       "Both events must be recorded before calculating elapsed time.");
-    const auto elapsed = *static_cast<Event*>(end) - *static_cast<Event*>(start);
-    return std::chrono::duration<double, std::milli>(elapsed).count();
+    const EventHandle first = last_record(start), last = last_record(end);
+    AMPDEV_CHECK_AS_CUDA(
+        first->stream.device() == last->stream.device(),
+        "CUDA error: invalid resource handle\nelapsed_time needs two events of one "
+        "device, but got ",
+        first->stream.device(), " and ", last->stream.device(), ".");
+    return elapsed_milliseconds(*first, *last);
   }
 };
 

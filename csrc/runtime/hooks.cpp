@@ -4,11 +4,11 @@
 
 #include "compat/cuda_hooks.h"
 #include "runtime/allocator.h"
-#include "runtime/asserts.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
 #include "runtime/identity.h"
 #include "runtime/pinned_memory.h"
+#include "runtime/streams.h"
 
 namespace torch_ampdev::runtime {
 namespace {
@@ -54,8 +54,7 @@ class CudaHooks final : public CommonHooks<at::CUDAHooksInterface> {
   int getNumGPUs() const override { return device_count(); }
   c10::DeviceIndex current_device() const override { return getCurrentDevice(); }
   void deviceSynchronize(c10::DeviceIndex index) const override {
-    resolve_device(index);
-    check_for_failed_assert(/*waits=*/true);
+    synchronize(resolve_device(index));
   }
   c10::Allocator* getCUDADeviceAllocator() const override { return device_allocator(); }
   std::string showConfig() const override { return "  - CUDA is emulated by torch_ampdev\n"; }

@@ -9,6 +9,7 @@
 
 #include "ampdrv/fork_safe_mutex.h"
 #include "ampdrv/pages.h"
+#include "runtime/block_listener.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 #include "runtime/pinned_usage.h"
@@ -42,21 +43,21 @@ class PinnedAllocator final : public at::HostAllocator {
     default_copy_data(target, source, bytes);
   }
 
-  bool holds(const void* data) {
+  const void* block_of(const void* data) {
     const std::lock_guard lock(mutex_);
-    return is_any_pinned(address_of(data), 1);
+    return reinterpret_cast<const void*>(find_block(address_of(data), 1));
   }
 
   bool pin(uintptr_t address, size_t bytes) {
     const std::lock_guard lock(mutex_);
-    return !is_any_pinned(address, bytes) && registered_.emplace(address, bytes).second;
+    return !find_block(address, bytes) && registered_.emplace(address, bytes).second;
   }
   bool unpin(uintptr_t address) {
     const std::lock_guard lock(mutex_);
     return registered_.erase(address) > 0;
   }
 
-  bool record_event(void* data, void*, c10::Stream) override { return holds(data); }
+  bool record_event(void* data, void*, c10::Stream) override { return block_of(data); }
   void empty_cache() override {
     const std::lock_guard lock(mutex_);
     usage_.empty_cache();
@@ -78,20 +79,22 @@ class PinnedAllocator final : public at::HostAllocator {
  private:
   using Ranges = std::map<uintptr_t, size_t>;  // Sizes by address.
 
-  bool is_any_pinned(uintptr_t address, size_t bytes) const {
-    const auto overlaps = [&](const Ranges& ranges) {
-      auto last = ranges.lower_bound(address + bytes);
-      if (last == ranges.begin()) return false;
+  // The start of one that has any of these bytes, or 0.
+  uintptr_t find_block(uintptr_t address, size_t bytes) const {
+    for (const Ranges* ranges : {&sizes_, &registered_}) {
+      auto last = ranges->lower_bound(address + bytes);
+      if (last == ranges->begin()) continue;
       --last;
-      return address < last->first + last->second;
-    };
-    return overlaps(sizes_) || overlaps(registered_);
+      if (address < last->first + last->second) return last->first;
+    }
+    return 0;
   }
 
   static uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
   static void release(void* data) {
     if (data == nullptr) return;
+    if (BlockListener* listener = block_listener) listener->on_release(data);
     const size_t bytes = instance().forget(data);
     is_left_unbacked(bytes) ? ampdrv::unmap_unbacked(data, bytes) : c10::free_cpu(data);
   }
@@ -113,14 +116,20 @@ class PinnedAllocator final : public at::HostAllocator {
 
 c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
 
-bool is_pinned(const void* data) { return PinnedAllocator::instance().holds(data); }
+const void* pinned_block_of(const void* data) { return PinnedAllocator::instance().block_of(data); }
 
 bool pin(uintptr_t address, size_t bytes) {
   at::globalContext().lazyInitDevice(identity().device_type);  // Until then, ATen does not ask.
   return PinnedAllocator::instance().pin(address, bytes);
 }
 
-bool unpin(uintptr_t address) { return PinnedAllocator::instance().unpin(address); }
+bool unpin(uintptr_t address) {
+  if (!PinnedAllocator::instance().unpin(address)) return false;
+  if (BlockListener* listener = block_listener) {
+    listener->on_release(reinterpret_cast<const void*>(address));
+  }
+  return true;
+}
 
 void register_pinned_allocator() {
   at::setHostAllocator(identity().device_type, &PinnedAllocator::instance(), /*priority=*/1);

@@ -8,7 +8,9 @@ namespace torch_ampdev::runtime {
 // pages, but programs and torch itself ask whether a tensor is pinned.
 c10::Allocator* pinned_allocator();
 
-bool is_pinned(const void* data);
+// The start of the pinned range that has this byte, or null.
+const void* pinned_block_of(const void* data);
+inline bool is_pinned(const void* data) { return pinned_block_of(data) != nullptr; }
 
 // For memory that the program owns. Each is false, and does nothing, if the range overlaps a pinned
 // one, or if `pin` was not given the address.

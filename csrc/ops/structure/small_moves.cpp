@@ -8,7 +8,9 @@
 #include "bridge/unboxed.h"
 #include "ops/prelude.h"
 #include "runtime/allocator.h"
+#include "runtime/pinned_memory.h"
 #include "runtime/sharing.h"
+#include "runtime/streams.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -49,8 +51,13 @@ Tensor& zero_bytes(Tensor& self) {
   return self;
 }
 
+bool is_pinned_tensor(const Tensor& tensor) {
+  return tensor.is_cpu() && tensor.has_storage() && runtime::is_pinned(tensor.storage().data());
+}
+
 Tensor& copy_bytes(Tensor& self, const Tensor& source, bool non_blocking) {
   if (source._is_zerotensor()) return self.zero_();  // It has no memory to alias.
+  if (non_blocking && (is_pinned_tensor(self) || is_pinned_tensor(source))) runtime::note_overlap();
   // ATen turns every true byte into a 1.
   if (self.dtype() != source.dtype() || self.dtype() == at::kBool || !bridge::may_skip_launch() ||
       !is_small_block(self) || !is_small_block(source) || self.sizes() != source.sizes() ||
