@@ -36,6 +36,7 @@ FORMATS = {
         "promises/fixtures/deepspeed_v{}": HERE,
         "promises/fixtures/zero_v{}": HERE,
     },
+    "FP8ZeroOptimizer": {"promises/fixtures/zero_v{}": HERE},
     "Report": {"promises/fixtures/report_v{}.json": HERE},
 }
 WRITING_METHODS = {"state_dict", "_save_to_state_dict", "__getstate__", "__reduce_ex__", "to_json"}

@@ -51,6 +51,18 @@ def test_overflows_that_it_recovers_from_are_routine(stage, level):
 
 
 @on_ranks
+def test_the_fp8_engines_scale_starts_a_scaled_step():
+    engine = start(level="O2")
+    with watch(engine.module, raise_on_overflow=True) as seen:
+        for _ in range(24):
+            engine.scale(
+                engine(torch.ones(4, 4, device=engine.device).half()).float().sum()
+            ).backward()
+            engine.step()
+    assert seen.routine_overflows == engine.skipped_steps > 2
+
+
+@on_ranks
 def test_a_step_that_is_skipped_without_zero_is_routine():
     engine = start(stage=0)
     with watch(engine.module, raise_on_overflow=True) as seen:

@@ -1,9 +1,11 @@
 """The device, as DeepSpeed sees it."""
 
 import functools
+import os
 import sys
 from typing import Any
 
+import deepspeed.accelerator as stock
 import torch
 from deepspeed.accelerator import DeepSpeedAccelerator, set_accelerator
 from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
@@ -11,6 +13,13 @@ from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
 from torch_ampdev import ampdev
 from torch_ampdev._native import device_type
 from torch_ampdev.deepspeed.builders import builder_class
+
+
+def __getattr__(name: str) -> Any:
+    """This module hides `deepspeed.accelerator` in our namespace, so it has its names too."""
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(stock, name)
 
 
 def _forward_to(function: Any) -> Any:
@@ -23,12 +32,18 @@ def _tensor_type(dtype: torch.dtype) -> property:
 
 
 class AmpdevAccelerator(CPU_Accelerator):
-    """Ops are synchronous, so streams, events and timers stay those of the CPU accelerator."""
+    """It answers as the CUDA accelerator does, so DeepSpeed takes the paths of a GPU."""
 
     def __init__(self) -> None:
         super().__init__()
         self._name = device_type
         self._communication_backend_name = "nccl" if device_type == "cuda" else "gloo"
+
+    def communication_backend_version(self) -> tuple[int, ...]:
+        return torch.cuda.nccl.version() if device_type == "cuda" else ()
+
+    def is_synchronized_device(self) -> bool:
+        return False
 
     def device_name(self, device_index: int | None = None) -> str:
         return device_type if device_index is None else f"{device_type}:{device_index}"
@@ -45,6 +60,13 @@ class AmpdevAccelerator(CPU_Accelerator):
     current_device = staticmethod(ampdev.current_device)
     device_count = staticmethod(ampdev.device_count)
     set_device = _forward_to(ampdev.set_device)
+    synchronize = _forward_to(ampdev.synchronize)
+
+    Stream = property(lambda _: ampdev.Stream)
+    Event = property(lambda _: ampdev.Event)
+    stream = staticmethod(ampdev.stream)
+    current_stream = _forward_to(ampdev.current_stream)
+    default_stream = _forward_to(ampdev.default_stream)
 
     manual_seed = staticmethod(ampdev.manual_seed)
     manual_seed_all = staticmethod(ampdev.manual_seed_all)
@@ -73,13 +95,17 @@ class AmpdevAccelerator(CPU_Accelerator):
     _torch_pin_memory = DeepSpeedAccelerator._torch_pin_memory
     _torch_empty_pinned = DeepSpeedAccelerator._torch_empty_pinned
 
-    is_bf16_supported = staticmethod(ampdev.is_bf16_supported)
+    def is_bf16_supported(self) -> bool:
+        return ampdev.is_bf16_supported(including_emulation=device_type == "cuda")
 
     def is_fp16_supported(self) -> bool:
-        return True
+        if device_type != "cuda" or ampdev.get_device_capability() >= (7, 0):
+            return True
+        return os.environ.get("DS_ALLOW_DEPRECATED_FP16") == "1"
 
     def supported_dtypes(self) -> list[torch.dtype]:
-        return [torch.float32, torch.float16, *[torch.bfloat16] * self.is_bf16_supported()]
+        fp16, bf16 = self.is_fp16_supported(), self.is_bf16_supported()
+        return [torch.float32, *[torch.float16] * fp16, *[torch.bfloat16] * bf16]
 
     BFloat16Tensor = _tensor_type(torch.bfloat16)
     ByteTensor = _tensor_type(torch.uint8)

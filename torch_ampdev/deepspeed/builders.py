@@ -1,10 +1,13 @@
-"""Stands in for DeepSpeed's op builders, which compile C++ and CUDA sources."""
+"""DeepSpeed's op builders: its own for the host's optimizers, and stand-ins for CUDA's kernels."""
 
 import functools
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
+
+_HOST_BUILDERS = ("CPUAdamBuilder", "CPUAdagradBuilder", "CPULionBuilder")
 
 
 class UnavailableBuilder:
@@ -19,8 +22,8 @@ class UnavailableBuilder:
     def load(self, verbose: bool = False) -> Any:
         raise NotImplementedError(
             f"DeepSpeed's {type(self).__name__} compiles a kernel that torch_ampdev does not have. "
-            "Of its compiled ops, only FusedAdam runs here. Use that or an optimizer of torch's, "
-            'as "torch_adam": true does.'
+            "Of its compiled ops, FusedAdam and the CPU optimizers run here. Use one of those or "
+            'an optimizer of torch\'s, as "torch_adam": true does.'
         )
 
 
@@ -35,7 +38,9 @@ class FusedAdamBuilder(UnavailableBuilder):
 
 
 @functools.cache
-def builder_class(class_name: str) -> type[UnavailableBuilder]:
+def builder_class(class_name: str) -> type:
+    if class_name in _HOST_BUILDERS:
+        return CPU_Accelerator().get_op_builder(class_name)
     if class_name == FusedAdamBuilder.__name__:
         return FusedAdamBuilder
     return type(class_name, (UnavailableBuilder,), {"NAME": class_name})

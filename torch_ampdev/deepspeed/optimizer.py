@@ -1,19 +1,40 @@
 """What DeepSpeed's engine steps in FP8 training without ZeRO."""
 
+import math
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from deepspeed.runtime.base_optimizer import DeepSpeedOptimizer
-from deepspeed.runtime.fp16.loss_scaler import LossScaler
+from deepspeed.runtime.fp16 import loss_scaler as scalers
 
+from torch_ampdev.deepspeed.fragments import link_parameters
 from torch_ampdev.fp8 import LBAdamW, ScalingTensor, exchange
 from torch_ampdev.fp8.optimizers import MOMENTS, new_state
 from torch_ampdev.fp8.payload import Payload, payload_of
 
 FORMAT_VERSION = 1
+NO_GRADIENT = "A gradient exists only after a backward pass and before the step."
 
 _SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+_DYNAMIC_SCALER = {
+    "scale_window": 1000,
+    "min_scale": 1,
+    "delayed_shift": 1,
+    "consecutive_hysteresis": False,
+}
+
+
+class _ScalerWithoutEngine(scalers.DynamicLossScaler):
+    def __init__(self, verbose: bool, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._verbose = verbose
+
+    def update_scale(self, overflow: bool) -> None:
+        # DeepSpeed logs on rank 0, and only an engine has started what it asks for the rank.
+        with mock.patch.object(scalers.dist, "get_rank", lambda: 0 if self._verbose else -1):
+            super().update_scale(overflow)
 
 
 class FP8Optimizer(DeepSpeedOptimizer):
@@ -29,10 +50,22 @@ class FP8Optimizer(DeepSpeedOptimizer):
         loss_scaler: Any = None,
         clip_grad: float = 0.0,
         group: exchange.Group = None,
+        *,
+        static_loss_scale: float = 1.0,
+        dynamic_loss_scale: bool = False,
+        initial_dynamic_scale: float = 2.0**32,
+        dynamic_loss_args: dict[str, Any] | None = None,
+        verbose: bool = True,
     ) -> None:
+        """The keywords are MS-AMP's. They make the scaler if none is given."""
         self.optimizer, self.clip_grad, self.group = optimizer, clip_grad, group
-        self.loss_scaler = loss_scaler or LossScaler(1.0)
+        if loss_scaler is None and dynamic_loss_scale:
+            dynamic = _DYNAMIC_SCALER | {"init_scale": initial_dynamic_scale}
+            loss_scaler = _ScalerWithoutEngine(verbose, **dynamic | (dynamic_loss_args or {}))
+        self.loss_scaler = loss_scaler or scalers.LossScaler(static_loss_scale)
+        self.external_loss_scale: float | None = None
         self.ranks = dist.get_world_size(group) if dist.is_initialized() else 1
+        self.gradient_average = True  # Otherwise the ranks' gradients are added up.
         self.overflow = False
         self._global_grad_norm = 0.0
         self.masters: dict[torch.Tensor, torch.Tensor] = {}
@@ -47,6 +80,7 @@ class FP8Optimizer(DeepSpeedOptimizer):
                     moments = {name: self._local_shard(state[name]) for name in MOMENTS}
                     optimizer.state[master] = new_state(settings, state["step"], moments)
             settings["params"] = [self.masters.get(p, p) for p in settings["params"]]
+        link_parameters(self)
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -58,9 +92,26 @@ class FP8Optimizer(DeepSpeedOptimizer):
 
     @property
     def cur_scale(self) -> float:
-        return self.loss_scaler.cur_scale
+        return self.external_loss_scale or self.loss_scaler.cur_scale
 
     loss_scale = cur_scale
+
+    @property
+    def fp8_master_groups(self) -> list[list[torch.Tensor]]:
+        """The masters of each group's scaled weights."""
+        return [
+            [self.masters[p] for p in parameters if isinstance(p, ScalingTensor)]
+            for parameters in self.model_groups
+        ]
+
+    def override_loss_scale(self, loss_scale: float) -> None:
+        self.external_loss_scale = loss_scale
+
+    def backward(
+        self, loss: torch.Tensor, create_graph: bool = False, retain_graph: bool = False
+    ) -> None:
+        """For use without an engine."""
+        (loss.float() * self.cur_scale).backward(None, retain_graph or create_graph, create_graph)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter, master in self.masters.items():
@@ -73,7 +124,10 @@ class FP8Optimizer(DeepSpeedOptimizer):
             return
         means = exchange.average([take_gradient(p) for p in parameters], self.group)
         for parameter, mean in zip(parameters, means, strict=True):
-            parameter.grad = as_gradient_of(parameter, mean)
+            parameter.grad = as_gradient_of(parameter, self._mean_or_sum(mean))
+
+    def _mean_or_sum(self, mean: torch.Tensor) -> torch.Tensor:
+        return mean if self.gradient_average else mean * self.ranks
 
     @torch.no_grad()
     def step(self) -> None:
@@ -111,6 +165,10 @@ class FP8Optimizer(DeepSpeedOptimizer):
         """What a master holds of a tensor that is shaped like its parameter, in fp32."""
         return tensor.detach().float()
 
+    def _whole(self, local: torch.Tensor, parameter: torch.Tensor) -> torch.Tensor:
+        """The inverse of `_local_shard`, in a new tensor."""
+        return local.detach().to(torch.float32, copy=True)
+
     def _make_master(self, parameter: torch.Tensor) -> torch.Tensor:
         is_precise = isinstance(parameter, ScalingTensor) or parameter.dtype == torch.float32
         return parameter if is_precise else self._local_shard(parameter)
@@ -127,6 +185,37 @@ class FP8Optimizer(DeepSpeedOptimizer):
             if master is not parameter:
                 master.copy_(self._local_shard(parameter))
 
+    def get_full_hp_param(
+        self, parameter: torch.Tensor, optim_state_key: str | None = None
+    ) -> torch.Tensor:
+        return self._whole(self._master_or_moment(parameter, optim_state_key), parameter)
+
+    @torch.no_grad()
+    def set_full_hp_param(
+        self, parameter: torch.Tensor, value: torch.Tensor, optim_state_key: str | None = None
+    ) -> None:
+        shard = self._local_shard(value.reshape(parameter.shape))
+        self._master_or_moment(parameter, optim_state_key).copy_(shard)
+
+    def get_full_hp_grad(self, parameter: torch.Tensor) -> torch.Tensor | None:
+        """Without ZeRO a gradient stays in the model, where DeepSpeed has looked already."""
+        return None
+
+    def set_full_hp_grad(self, parameter: torch.Tensor, value: torch.Tensor) -> None:
+        raise ValueError(NO_GRADIENT)
+
+    def _master_or_moment(self, parameter: torch.Tensor, key: str | None) -> torch.Tensor:
+        master = self.masters[parameter]
+        if key is None:
+            return master
+        if key not in MOMENTS:
+            raise ValueError(f"The optimizer's state has no {key!r}. Choose one of: {MOMENTS}.")
+        if not self.state.get(master):
+            group = next(g for g in self.param_groups if any(p is master for p in g["params"]))
+            zeros = torch.zeros(master.shape, device=master.device)
+            self.state[master] = new_state(group, 0, dict.fromkeys(MOMENTS, zeros))
+        return self.state[master][key]
+
     def state_dict(self) -> dict[str, Any]:
         scaler = vars(self.loss_scaler)
         return {
@@ -140,6 +229,21 @@ class FP8Optimizer(DeepSpeedOptimizer):
     def load_state_dict(
         self, state_dict: dict[str, Any], load_optimizer_states: bool = True
     ) -> None:
+        """After an error, the optimizer is as it was."""
+        self._check_state(state_dict)
+        if load_optimizer_states:
+            self.optimizer.load_state_dict(state_dict["optimizer"])
+            if self.loss_scaler.dynamic:
+                vars(self.loss_scaler).update(state_dict["loss_scaler"])
+        for master, saved in zip(self._separate_masters(), state_dict["masters"], strict=True):
+            master.copy_(saved)
+
+    def _check_state(self, state_dict: dict[str, Any] | None) -> None:
+        if state_dict is None:
+            raise ValueError(
+                "The checkpoint's model file has no optimizer state, as when ZeRO saved it. "
+                "Use the ZeRO stage that saved it, or pass load_module_only=True."
+            )
         version = state_dict.get("format_version")
         if version != FORMAT_VERSION:
             raise ValueError(
@@ -147,21 +251,32 @@ class FP8Optimizer(DeepSpeedOptimizer):
                 f"version {FORMAT_VERSION}. For a checkpoint of another optimizer, pass "
                 "load_module_only=True. For a newer one, upgrade torch_ampdev."
             )
-        masters = self._separate_masters()
-        if [m.shape for m in masters] != [saved.shape for saved in state_dict["masters"]]:
+        if damaged := _damaged_part(state_dict):
+            raise ValueError(
+                f"The optimizer's saved {damaged!r} is missing or damaged. Load another "
+                "checkpoint, or pass load_module_only=True."
+            )
+        if [m.shape for m in self._separate_masters()] != [m.shape for m in state_dict["masters"]]:
             raise ValueError(
                 "The saved master weights do not fit this model, precision and ZeRO setting. "
                 "Use the configuration that saved them, or pass load_module_only=True."
             )
-        if load_optimizer_states:
-            self.optimizer.load_state_dict(state_dict["optimizer"])
-            if self.loss_scaler.dynamic:
-                vars(self.loss_scaler).update(state_dict["loss_scaler"])
-        for master, saved in zip(masters, state_dict["masters"], strict=True):
-            master.copy_(saved)
 
     def _separate_masters(self) -> list[torch.Tensor]:
         return [master for parameter, master in self.masters.items() if master is not parameter]
+
+
+def _damaged_part(state_dict: dict[str, Any]) -> str | None:
+    masters, scaler = state_dict.get("masters"), state_dict.get("loss_scaler")
+    is_sound = {
+        "optimizer": isinstance(state_dict.get("optimizer"), dict),
+        "masters": isinstance(masters, list) and all(map(torch.is_tensor, masters)),
+        "loss_scaler": isinstance(scaler, dict)
+        and scaler.keys() in ({"cur_scale"}, set(_SCALER_STATE))
+        and all(isinstance(value, int | float) for value in scaler.values())
+        and 0 < scaler["cur_scale"] < math.inf,
+    }
+    return next((name for name, verdict in is_sound.items() if not verdict), None)
 
 
 def take_gradient(parameter: torch.Tensor) -> Payload:

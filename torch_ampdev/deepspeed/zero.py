@@ -2,14 +2,37 @@
 
 from typing import Any
 
+import deepspeed
 import torch
 import torch.distributed as dist
+from deepspeed.checkpoint.constants import FP32_FLAT_GROUPS, PARTITION_COUNT, ZERO_STAGE
 
-from torch_ampdev.deepspeed.optimizer import FP8Optimizer, as_gradient_of, take_gradient
+from torch_ampdev.deepspeed.launching import init_single_rank_group
+from torch_ampdev.deepspeed.optimizer import (
+    NO_GRADIENT,
+    FP8Optimizer,
+    as_gradient_of,
+    take_gradient,
+)
 from torch_ampdev.fp8 import Dtypes, ScalingTensor, exchange
 from torch_ampdev.fp8.dispatch import accumulate
 from torch_ampdev.fp8.payload import Payload, payload_of
 from torch_ampdev.fp8.tensor import cast
+
+
+def __getattr__(name: str) -> Any:
+    """This module hides `deepspeed.zero` in our namespace, so it has its names too."""
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(deepspeed.zero, name)
+
+
+class Init(deepspeed.zero.Init):
+    """`deepspeed.zero.Init`. Without a launcher, it starts a process group of one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        init_single_rank_group()
+        super().__init__(*args, **kwargs)
 
 
 class FP8ZeroOptimizer(FP8Optimizer):
@@ -18,11 +41,14 @@ class FP8ZeroOptimizer(FP8Optimizer):
     A scaled weight's master is fp16. With `fp8_weights`, which is O3, the model's copy is e4m3.
     """
 
+    # The engine's `coalesce_grad_reduction` asks for it.
+    _coalesce_grad_reduction = False
+
     def __init__(self, *args: Any, fp8_weights: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The engine reads these two when it writes a checkpoint.
         self.dp_process_group = self.group
-        self.round_robin_bit16_groups = self.model_groups
+        self.round_robin_bit16_groups = [[p for p in g if p.numel()] for g in self.model_groups]
         for parameter in self.masters:
             if fp8_weights and isinstance(parameter, ScalingTensor):
                 parameter.cast_(Dtypes.kfloat8_e4m3)
@@ -34,6 +60,7 @@ class FP8ZeroOptimizer(FP8Optimizer):
         if not parameters:
             return
         means = exchange.scatter_mean([take_gradient(p) for p in parameters], self.group)
+        means = map(self._mean_or_sum, means)
         for master, mean in zip((self.masters[p] for p in parameters), means, strict=True):
             if master.grad is None:
                 master.grad = as_gradient_of(master, mean)
@@ -61,6 +88,9 @@ class FP8ZeroOptimizer(FP8Optimizer):
         shards = exchange.as_shards(tensor.detach().float(), self.ranks)
         return shards[dist.get_rank(self.group)].clone()
 
+    def _whole(self, local: torch.Tensor, parameter: torch.Tensor) -> torch.Tensor:
+        return next(exchange.gather([payload_of(local)], [parameter.shape], self.group))
+
     def _make_master(self, parameter: torch.Tensor) -> torch.Tensor:
         shard = self._local_shard(parameter)
         return cast(shard, Dtypes.kfloat16) if isinstance(parameter, ScalingTensor) else shard
@@ -75,6 +105,28 @@ class FP8ZeroOptimizer(FP8Optimizer):
         wholes = exchange.gather(shards, [p.shape for p in self.masters], self.group)
         for parameter, whole in zip(self.masters, wholes, strict=True):
             parameter.copy_(whole)
+
+    def get_full_hp_grad(self, parameter: torch.Tensor) -> torch.Tensor:
+        return self._whole(self._gradient_shard(parameter), parameter)
+
+    @torch.no_grad()
+    def set_full_hp_grad(self, parameter: torch.Tensor, value: torch.Tensor) -> None:
+        self._gradient_shard(parameter).copy_(self._local_shard(value.reshape(parameter.shape)))
+
+    def _gradient_shard(self, parameter: torch.Tensor) -> torch.Tensor:
+        gradient = self.masters[parameter].grad
+        if gradient is None:
+            raise ValueError(NO_GRADIENT)
+        return gradient
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        # For zero_to_fp32. Stage 3 is the one that splits every parameter among the ranks, as here.
+        return state | {
+            ZERO_STAGE: 3,
+            PARTITION_COUNT: self.ranks,
+            FP32_FLAT_GROUPS: state["masters"],
+        }
 
     def load_state_dict(  # type: ignore[override]
         self, state_dict_list: list[Any], load_optimizer_states: bool = True, **_: Any

@@ -37,6 +37,7 @@ class _Role(enum.Enum):
     CHECKPOINT = enum.auto()
 
 
+_DEEPSPEED_ENGINES = ("/deepspeed/runtime/engine.py", "/torch_ampdev/deepspeed/engine.py")
 _TORCH_ROLES = {
     ("nn/modules/module.py", "_wrapped_call_impl"): _Role.MODULE_CALL,
     ("optim/optimizer.py", "wrapper"): _Role.OPTIMIZER_STEP,
@@ -48,6 +49,8 @@ _TORCH_ROLES = {
 
 @functools.lru_cache(maxsize=4096)
 def _role(file: str, function: str) -> _Role:
+    if file.endswith(_DEEPSPEED_ENGINES) and function in ("scale", "backward", "step"):
+        return _Role.DEEPSPEED_ENGINE
     if file.startswith((TORCH, PACKAGE)):
         if file.endswith("grad_scaler.py") and function in ("scale", "unscale_", "step", "update"):
             return _Role.SCALER
@@ -56,8 +59,6 @@ def _role(file: str, function: str) -> _Role:
         return _TORCH_ROLES.get((file.removeprefix(TORCH), function), _Role.LIBRARY)
     if file.startswith("<eval_with_key>"):
         return _Role.TRACED_GRAPH
-    if file.endswith("/deepspeed/runtime/engine.py") and function in ("scale", "backward", "step"):
-        return _Role.DEEPSPEED_ENGINE
     if "/site-packages/" in file or "/dist-packages/" in file:
         return _Role.INSTALLED
     is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
