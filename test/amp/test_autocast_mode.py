@@ -50,3 +50,13 @@ def test_a_decorator_can_switch_autocast_off(device):
 def test_it_leaves_cpu_tensors_alone():
     with amp.autocast():
         assert (torch.eye(2) @ torch.eye(2)).dtype is torch.float32
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.filterwarnings("error")
+def test_float32_widens_the_operands(device, dtype):
+    x = torch.full((4, 4), 256.0, dtype=dtype, device=device)
+    for context in (torch.autocast(device, torch.float32), amp.autocast(dtype=torch.float32)):
+        with context:
+            for product in (x @ x, x @ x.float()):
+                assert (product.dtype, product[0, 0].item()) == (torch.float32, 4 * 256**2)

@@ -157,6 +157,17 @@ def test_a_fixed_scale_changes_only_when_asked_and_still_skips(device):
     assert scaler.get_scale() == 2
 
 
+@pytest.mark.parametrize("was_dynamic", [False, True])
+@pytest.mark.parametrize("saved", [{"dynamic": False}, {"dynamic": True}, {}], ids=str)
+def test_a_state_may_say_whether_the_scale_moves(device, was_dynamic, saved):
+    first, second = amp.GradScaler(dynamic=was_dynamic), amp.GradScaler()
+    first.load_state_dict(torch.amp.GradScaler(device, 8).state_dict() | saved)
+    second.load_state_dict(first.state_dict())
+    for scaler in (first, second):
+        iterate(scaler, optim.SGD([ones(device)], lr=1), math.inf)
+        assert scaler.get_scale() == (4 if saved.get("dynamic", was_dynamic) else 8)
+
+
 def test_a_disabled_scaler_only_steps(device):
     scaler, weight = amp.GradScaler(enabled=False, dynamic=False), ones(device)
     assert scaler.scale(weight) is weight

@@ -124,9 +124,9 @@ def wrap_in_fsdp1(model, device, dtype):
 
 
 def make_sharded_scaler(device, **options):
-    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+    from torch_ampdev.amp.sharded_grad_scaler import ShardedGradScaler
 
-    return ShardedGradScaler(device.type, 1024, **options)
+    return ShardedGradScaler(init_scale=1024, **options)
 
 
 @pytest.mark.parametrize("dtype", ROUNDING)

@@ -6,7 +6,7 @@ from torch_ampdev._native import device_type
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, torch.bfloat16]
+    return [torch.float16, torch.bfloat16, torch.float32]
 
 
 def is_autocast_enabled() -> bool:

@@ -1,4 +1,7 @@
-"""Decorators that gate test functions and test classes on the device."""
+"""Decorators that gate test functions and test classes on the device.
+
+The makers of inputs can be imported from here too, where torch_npu has them.
+"""
 
 import functools
 import inspect
@@ -8,9 +11,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast, overload
 
 from torch_ampdev import ampdev
-from torch_ampdev._native import _C
+from torch_ampdev._native import _C, device_type
+from torch_ampdev.testing.inputs import create_common_tensor, create_dtype_tensor, freeze_rng_state
 
-__all__ = ["SupportedDevices", "ampdev_test", "requires_devices", "skip_if_no_ampdev"]
+__all__ = [
+    "SkipIfNotGteCANNVersion",
+    "SupportedDevices",
+    "ampdev_test",
+    "create_common_tensor",
+    "create_dtype_tensor",
+    "freeze_rng_state",
+    "requires_devices",
+    "skip_if_no_ampdev",
+]
 
 Test = TypeVar("Test", bound=Callable[..., Any])
 
@@ -84,6 +97,16 @@ class SupportedDevices:
         )
 
 
+class SkipIfNotGteCANNVersion:
+    """Skip a test that needs some release of CANN, Ascend's toolkit, since there is none here."""
+
+    def __init__(self, base_version: str, module: str = "CANN") -> None:
+        self._reason = f"Needs {module} {base_version}, which only an Ascend card has."
+
+    def __call__(self, test: Test) -> Test:
+        return _skip(test, self._reason)
+
+
 def requires_devices(count: int) -> Callable[[Test], Test]:
     """Skip a test unless there are at least `count` devices."""
     if not isinstance(count, int):
@@ -116,6 +139,16 @@ def skip_if_no_ampdev(test: Test | None = None) -> Test | None:
     if not ampdev.is_available():
         raise unittest.SkipTest(_NO_DEVICE)
     return None
+
+
+def __getattr__(name: str) -> Any:
+    """torch_npu's tests of loss scaling take torch's own fixtures from here."""
+    if name not in ("_create_scaling_case", "_create_scaling_models_optimizers"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from torch.testing._internal import common_cuda
+
+    make = getattr(common_cuda, name)
+    return lambda device=device_type, *args, **kwargs: make(device, *args, **kwargs)
 
 
 def _known_model(name: str) -> str | None:

@@ -90,6 +90,16 @@ class GradScaler(torch.amp.GradScaler):
         super().update(new_scale)
         self._in_iteration = False
 
+    def state_dict(self) -> dict[str, Any]:
+        """torch's state. A static scaler adds `"dynamic": False`, as torch_npu's does."""
+        state = super().state_dict()
+        return state | {"dynamic": False} if state and not self._dynamic else state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if self._enabled:
+            self._dynamic = bool(state_dict.get("dynamic", self._dynamic))
+
     def _unscale_grads_(
         self, optimizer: Optimizer, *args: Any, **kwargs: Any
     ) -> dict[torch.device, torch.Tensor]:
