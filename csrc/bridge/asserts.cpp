@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "bridge/launch.h"
+#include "runtime/rehearsal.h"
 #include "runtime/strict.h"
 
 namespace torch_ampdev::bridge {
@@ -119,6 +120,7 @@ std::optional<Stack> Asserts::recover(const Call& call, const c10::Error& error,
 }
 
 void fail_assert(const runtime::FailedAssert& failure) {
+  if (runtime::Rehearsal::current()) return;
   const auto check_from_now_on = c10::make_scope_exit([] {
     remove_interceptor(assert_checker());
     add_interceptor(assert_checker());

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "bridge/syncs.h"
+
 namespace torch_ampdev::bridge {
 namespace {
 
@@ -24,19 +26,6 @@ bool is_root(const Arguments& call) {
   return group->getRank() == call["root_rank"].toInt();
 }
 bool is_not_root(const Arguments& call) { return !is_root(call); }
-
-bool is_blocking_transfer(const Arguments& call) {
-  return call.tensor("self").is_cpu() != call.tensor("src").is_cpu() &&
-         !call["non_blocking"].toBool();
-}
-bool lacks_output_size(const Arguments& call) { return call.find("output_size").isNone(); }
-bool has_mask_index(const Arguments& call) {
-  bool found = false;
-  for_each_tensor(call["indices"], [&](const at::Tensor& index) {
-    found |= !index.is_cpu() && (index.dtype() == at::kBool || index.dtype() == at::kByte);
-  });
-  return found;
-}
 
 const Selector kFusedOptimizers{{"_fused_sgd", "_fused_adam", "_fused_adamw", "_fused_adagrad"}};
 const Selector kOtherItemwiseOps{{"_foreach_*", "_amp_foreach_*"}};
@@ -76,19 +65,6 @@ const struct {
     {{{"c10d::barrier", "c10d::monitored_barrier"}, "tensor"}, never, never},
 };
 
-// The host needs a value of the device's: the result itself, or its size.
-const struct {
-  Selector selector;
-  Effects::Condition waits;
-} kWaits[] = {
-    {{{"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "_unique*",
-       "unique_*", "_coalesce"}},
-     always},
-    {{{"copy"}}, is_blocking_transfer},
-    {{{"repeat_interleave"}}, lacks_output_size},
-    {{{"index", "_index_put_impl"}}, has_mask_index},
-};
-
 }  // namespace
 
 Effects::Effects(const c10::OperatorHandle& op) : waits_(never) {
@@ -102,9 +78,7 @@ Effects::Effects(const c10::OperatorHandle& op) : waits_(never) {
     }
     uses_.push_back(use);
   }
-  for (const auto& [selector, waits] : kWaits) {
-    if (selector.matches(family)) waits_ = waits;
-  }
+  if (may_wait(family)) waits_ = makes_host_wait;
   is_itemwise_ = kFusedOptimizers.matches(family) || kOtherItemwiseOps.matches(family);
 }
 
@@ -116,9 +90,9 @@ bool Effects::computes(const Arguments& call, size_t result) {
 }
 
 std::vector<Selector> Effects::selectors() {
-  std::vector<Selector> all = {kOtherItemwiseOps};
+  std::vector<Selector> all = sync_selectors();
+  all.push_back(kOtherItemwiseOps);
   for (const auto& row : kUses) all.push_back(row.selector);
-  for (const auto& row : kWaits) all.push_back(row.selector);
   return all;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/rehearsal.h"
+
 namespace torch_ampdev::bridge {
 namespace {
 
@@ -30,7 +32,8 @@ bool add_observer(Observer* observer, int depth) {
 
 bool has_active_observer() {
   return std::ranges::any_of(observers(),
-                             [](const auto& entry) { return entry.second->is_active(); });
+                             [](const auto& entry) { return entry.second->is_active(); }) &&
+         !runtime::Rehearsal::current();
 }
 
 void run_observed(const Call& call, const Stack& results, c10::function_ref<void()> run) {

@@ -10,6 +10,7 @@ PYBIND11_MODULE(_C, module) {
   python::bind_memory(module);
   python::bind_memory_history(module);
   python::bind_bridge(module);
+  python::bind_graphs(module);
   python::bind_hazards(module);
   python::bind_numerics(module);
   python::bind_models(module);

@@ -5,16 +5,28 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/hash.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <vector>
 
 #include "ampdrv/models.h"
+#include "runtime/capture.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
+#include "runtime/rehearsal.h"
+#include "runtime/workspace.h"
 
 namespace torch_ampdev::runtime {
 namespace {
+
+// What generators share through graphsafe_get_state.
+struct SharedState : PhiloxState {
+  bool is_in_graph = false;  // A failed capture leaves it so, as on a GPU.
+  uint64_t offset_in_graph = 0;
+  std::weak_ptr<void> on_device = {};
+};
 
 class PhiloxGenerator final : public c10::GeneratorImpl {
  public:
@@ -23,7 +35,8 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
 
   uint64_t current_seed() const override { return state_->seed; }
   void set_current_seed(uint64_t seed) override {
-    *state_ = {seed, 0};
+    if (is_current_stream_capturing()) return keep_seed(seed);
+    static_cast<PhiloxState&>(*state_) = {seed, 0};
     for_rnn_dropout.reset();
   }
   uint64_t seed() override {
@@ -31,15 +44,16 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     return state_->seed;
   }
 
-  uint64_t get_offset() const override { return state_->offset; }
+  uint64_t get_offset() const override { return offset_in_use(); }
   void set_offset(uint64_t offset) override {
     TORCH_CHECK(offset % 4 == 0, "offset must be a multiple of 4");
-    state_->offset = offset;
+    offset_in_use() = offset;
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
     auto bytes = at::detail::empty_cpu({int64_t{sizeof(PhiloxState)}}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), state_.get(), sizeof(PhiloxState));
+    const PhiloxState state{state_->seed, get_offset()};
+    std::memcpy(bytes.mutable_data_ptr(), &state, sizeof(PhiloxState));
     return bytes.getIntrusivePtr();
   }
   // Like CUDA, it also takes the seed alone, which is what old checkpoints hold.
@@ -50,6 +64,10 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
                 "RNG state is wrong size");
     PhiloxState state{0, 0};
     std::memcpy(&state, bytes.data(), size);
+    if (is_current_stream_capturing()) {
+      keep_seed(state.seed);
+      return set_offset(state.offset);
+    }
     set_offset(state.offset);
     state_->seed = state.seed;
     for_rnn_dropout.reset();
@@ -67,17 +85,32 @@ class PhiloxGenerator final : public c10::GeneratorImpl {
     state_ = source->state_;
   }
 
+  static SharedState& state_of(const at::Generator& generator) {
+    return *generator.get<PhiloxGenerator>()->state_;
+  }
+
   std::shared_ptr<kernels::XorwowThreads> for_rnn_dropout;
 
  private:
+  uint64_t& offset_in_use() const {
+    return state_->is_in_graph && is_current_stream_capturing() ? state_->offset_in_graph
+                                                                : state_->offset;
+  }
+
+  void keep_seed(uint64_t seed) const {
+    TORCH_CHECK(seed == state_->seed,
+                "CUDAGeneratorImpl::set_current_seed can be called during stream capture only if "
+                "new seed is the same as the original seed.");
+  }
+
   PhiloxGenerator* clone_impl() const override {
     auto* copy = new PhiloxGenerator(device());
-    *copy->state_ = *state_;
+    *copy->state_ = {*state_, /*is_in_graph=*/Rehearsal::current() != nullptr};
     return copy;
   }
 
-  std::shared_ptr<PhiloxState> state_ =
-      std::make_shared<PhiloxState>(PhiloxState{c10::default_rng_seed_val, 0});
+  std::shared_ptr<SharedState> state_ =
+      std::make_shared<SharedState>(SharedState{{c10::default_rng_seed_val, 0}});
 };
 
 }  // namespace
@@ -115,11 +148,54 @@ std::shared_ptr<kernels::XorwowThreads> rnn_dropout_generators(c10::Device devic
 }
 
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words) {
-  c10::GeneratorImpl& impl = *generator.unsafeGetGeneratorImpl();
-  const std::lock_guard lock(impl.mutex_);
-  const PhiloxState state{impl.current_seed(), impl.get_offset()};
-  impl.set_offset(state.offset + (words + 3) / 4 * 4);
-  return state;
+  const std::lock_guard lock(generator.unsafeGetGeneratorImpl()->mutex_);
+  SharedState& state = PhiloxGenerator::state_of(generator);
+  Rehearsal* const rehearsal = Rehearsal::current();
+  TORCH_CHECK(!rehearsal || state.is_in_graph,
+              "Attempt to increase offset for a CUDA generator not in capture mode. Call the "
+              "graph's register_generator_state before the capture.");
+  TORCH_CHECK(rehearsal || !state.is_in_graph,
+              "Offset increment outside graph capture encountered unexpectedly. A capture is under "
+              "way on another stream, or one has failed and none has succeeded since.");
+  uint64_t& offset = rehearsal ? state.offset_in_graph : state.offset;
+  const auto is_its_own = [&](const Draw& draw) { return draw.generator == generator; };
+  if (rehearsal && std::ranges::none_of(rehearsal->draws, is_its_own)) {
+    rehearsal->draws.push_back({generator, generator.graphsafe_get_state(), offset});
+  }
+  return {state.seed, std::exchange(offset, offset + (words + 3) / 4 * 4)};
+}
+
+RegisteredState::RegisteredState(const at::Generator& generator)
+    : state_(generator.graphsafe_get_state()),
+      on_device_(PhiloxGenerator::state_of(state_).on_device.lock()) {
+  if (on_device_) return;
+  const auto word = [] { return Workspace(current_device(), sizeof(uint64_t), "generator"); };
+  on_device_ = std::make_shared<std::array<Workspace, 2>>(std::array{word(), word()});
+  PhiloxGenerator::state_of(state_).on_device = on_device_;
+}
+
+bool RegisteredState::is_of(const at::Generator& generator) const {
+  return &PhiloxGenerator::state_of(generator) == &PhiloxGenerator::state_of(state_);
+}
+
+void RegisteredState::begin_capture() {
+  PhiloxGenerator::state_of(state_).is_in_graph = true;
+  PhiloxGenerator::state_of(state_).offset_in_graph = 0;
+}
+
+void RegisteredState::end_capture() {
+  PhiloxGenerator::state_of(state_).is_in_graph = false;
+  words_ = PhiloxGenerator::state_of(state_).offset_in_graph;
+}
+
+void RegisteredState::begin_replay() {
+  if (words_ > 0) first_offset_ = reserve_words(state_, words_).offset;
+}
+
+at::Generator RegisteredState::at_offset(uint64_t offset_in_graph) const {
+  at::Generator copy = state_.clone();
+  copy.set_offset(first_offset_ + offset_in_graph);
+  return copy;
 }
 
 at::Generator derive_cpu_generator(const at::Generator& generator) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "runtime/rehearsal.h"
 #include "runtime/strict.h"
 
 namespace torch_ampdev::runtime {
@@ -21,7 +22,9 @@ bool is_strict() { return strict; }
 
 void set_strict(bool is_on) { strict = is_on; }
 
-void warn_of_hazard(const std::string& message) { hazard_handler.load()(message); }
+void warn_of_hazard(const std::string& message) {
+  if (!Rehearsal::current()) hazard_handler.load()(message);
+}
 
 void set_hazard_handler(void (*handler)(const std::string&)) { hazard_handler = handler; }
 

@@ -7,6 +7,7 @@
 #include "ampdrv/ledger/devices.h"
 #include "ampdrv/settings.h"
 #include "runtime/allocator.h"
+#include "runtime/capture.h"
 #include "runtime/charges.h"
 #include "runtime/devices.h"
 #include "runtime/guard.h"
@@ -33,6 +34,15 @@ BlasHandles& blas_handles() {
   return *handles;
 }
 
+void refuse_new_blas_handle_in_capture(c10::DeviceIndex index) {
+  const auto capture = Capture::of_current_stream(index);
+  if (!capture) return;
+  capture->invalidate();
+  TORCH_CHECK(false,
+              "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`\n"
+              "A thread's first product cannot be captured. Run the code once before the capture.");
+}
+
 class ThreadsBlasHandles {
  public:
   ~ThreadsBlasHandles() {
@@ -44,9 +54,13 @@ class ThreadsBlasHandles {
 
   BlasHandle& of(c10::DeviceIndex index) {
     if (held_[index]) return *held_[index];
-    const std::lock_guard lock(blas_handles().mutex);
+    std::unique_lock lock(blas_handles().mutex);
     std::vector<BlasHandle>& idle = blas_handles().idle[index];
-    if (idle.empty()) return held_[index].emplace();
+    if (idle.empty()) {
+      lock.unlock();
+      refuse_new_blas_handle_in_capture(index);
+      return held_[index].emplace();
+    }
     held_[index] = idle.back();
     idle.pop_back();
     return *held_[index];

@@ -3,8 +3,10 @@
 #include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
 
 #include "ampdrv/models.h"
+#include "bridge/calls.h"
 #include "ops/prelude.h"
 #include "runtime/hazards.h"
+#include "runtime/rehearsal.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -51,13 +53,23 @@ Tensor grouped_mm(const Tensor& a, const Tensor& b, const std::optional<Tensor>&
   AMPDEV_CHECK_AS_CUDA(!offs || offs->device() == a.device(),
                        "Expected all tensors to be on the same device, but got offs is on ",
                        offs->device(), ", different from other tensors on ", a.device());
-  // This comes first because it checks the shapes, strides and dtypes.
-  Tensor product = at::compositeexplicitautograd::_grouped_mm(a, b, offs, bias, out_dtype);
-  if (has_one_kernel_for_all_groups(a)) {
-    AMPDEV_CHECK_AS_CUDA((offs ? *offs : a).size(0) < 1024, "Can't process more than 1024 groups");
-    if (offs) check_group_ends(a, b, *offs);
+  if (!has_one_kernel_for_all_groups(a)) {
+    return at::compositeexplicitautograd::_grouped_mm(a, b, offs, bias, out_dtype);
   }
-  return product;
+  // That kernel reads `offs` on the device, so the host does not wait, and a graph can capture it.
+  const auto multiply = [=](at::TensorList read, at::TensorList) {
+    const auto if_given = [](const Tensor& x) { return x.defined() ? std::optional(x) : std::nullopt; };
+    const Tensor &left = read[0], &right = read[1], &ends = read[2];
+    // This comes first because it checks the shapes, strides and dtypes.
+    const Tensor product = at::compositeexplicitautograd::_grouped_mm(
+        left, right, if_given(ends), if_given(read[3]), out_dtype);
+    AMPDEV_CHECK_AS_CUDA((ends.defined() ? ends : left).size(0) < 1024,
+                         "Can't process more than 1024 groups");
+    if (ends.defined() && !runtime::Rehearsal::current()) check_group_ends(left, right, ends);
+    return std::vector{product};
+  };
+  return bridge::launch_call(a.device(), {a, b, offs.value_or(Tensor()), bias.value_or(Tensor())},
+                             {}, multiply)[0];
 }
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <ATen/OpMathType.h>
 
+#include "bridge/calls.h"
 #include "ops/precision.h"
 #include "ops/recurrent/lstm.h"
 #include "runtime/generator.h"
+#include "runtime/rehearsal.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -114,12 +116,17 @@ RnnWeights name_rnn_weights(at::TensorList given) {
 }
 
 Tensor drop_between_layers(const Tensor& values, double chance,
-                           kernels::XorwowThreads* generators) {
+                           const std::shared_ptr<kernels::XorwowThreads>& generators) {
   if (!generators || chance == 1) return at::dropout(values, chance, /*train=*/true);
-  const Tensor kept = at::empty(values.sizes(), at::kBool);
-  generators->draw_mask({kept.mutable_data_ptr<bool>(), static_cast<size_t>(kept.numel())},
-                        static_cast<float>(chance));
-  return values.mul(kept.to(values.device())).mul(1 / (1 - chance));
+  const auto draw = [=, sizes = values.sizes().vec(), device = values.device()](auto&&...) {
+    const Tensor kept = at::empty(sizes, at::kBool);
+    if (!runtime::Rehearsal::current()) {
+      generators->draw_mask({kept.mutable_data_ptr<bool>(), static_cast<size_t>(kept.numel())},
+                            static_cast<float>(chance));
+    }
+    return std::vector{kept.to(device)};
+  };
+  return values.mul(bridge::launch_call(values.device(), {}, {}, draw)[0]).mul(1 / (1 - chance));
 }
 
 }  // namespace
@@ -165,7 +172,7 @@ Results run_rnn_layers(const Arguments& call) {
   std::vector<Tensor> hidden = state[0].unbind(0);
   std::vector<Tensor> cell = state.size() > 1 ? state[1].unbind(0) : std::vector<Tensor>(passes);
   for (int64_t first = 0; first < passes; first += directions) {
-    if (first > 0 && dropout != 0) values = drop_between_layers(values, dropout, generators.get());
+    if (first > 0 && dropout != 0) values = drop_between_layers(values, dropout, generators);
     std::vector<Tensor> outputs;
     for (int64_t pass = first; pass < first + directions; ++pass) {
       RnnState carried = {hidden[pass], cell[pass]};
