@@ -23,6 +23,7 @@ LAYERS = """
     torch_ampdev/numerics
     torch_ampdev/shapes_only
     torch_ampdev/compile.py torch_ampdev/fake_tensors.py
+    torch_ampdev/graph_trees.py torch_ampdev/stale_outputs.py
     torch_ampdev/attention
     torch_ampdev/distributed torch_ampdev/dlpack.py torch_ampdev/sharing.py
     torch_ampdev/fp8

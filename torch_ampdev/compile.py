@@ -17,9 +17,8 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_ampdev import ampdev
 from torch_ampdev._compat.dynamo import name_autocasts_type
-from torch_ampdev._compat.patching import returning
 from torch_ampdev._import_hooks import when_imported
-from torch_ampdev._native import device_type
+from torch_ampdev._native import _C, device_type
 from torch_ampdev.attention import flex
 
 
@@ -28,7 +27,6 @@ def install() -> None:
     when_imported("torch._dynamo.variables.ctx_manager", name_autocasts_type)
     when_imported("torch._dynamo", _keep_dynamo_out_of_streams)
     if device_type == "cuda":
-        _stub_cudagraph_trees()
         when_imported("torch._dynamo.variables.torch", _fold_autocast_queries)
     else:
         when_imported("torch._dynamo", _register_device_interface)
@@ -47,8 +45,19 @@ def _divert_device_graphs(module: ModuleType) -> None:
                 "torch.compile, or move the model to the CPU."
             )
         _announce()
-        _stand_in_for_inductor(model_)
-        return model_.forward
+        has_stand_ins = _stand_in_for_inductor(model_)
+        patches = kwargs.get("config_patches") or {}
+        uses_graphs = patches.get("triton.cudagraphs", module.config.triton.cudagraphs)
+        # AOTAutograd cannot trace a stand-in, and by shapes only there is nothing to replay.
+        if not uses_graphs or has_stand_ins or _C.is_shapes_only():
+            return model_.forward
+        if device_type == "cuda":
+            from torch_ampdev import graph_trees
+
+            return graph_trees.compile_graph(model_, example_inputs_)
+        from torch_ampdev import stale_outputs
+
+        return functools.partial(stale_outputs.run, model_.forward)
 
     vars(module)["compile_fx"] = compile_fx
 
@@ -69,8 +78,8 @@ def _is_on_device(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == device_type
 
 
-def _stand_in_for_inductor(graph: torch.nn.Module) -> None:
-    """Replace the ops whose eager form is not what Inductor would make of them."""
+def _stand_in_for_inductor(graph: torch.nn.Module) -> bool:
+    """Replace the ops whose eager form is not what Inductor would make of them, if it has any."""
     from torch._higher_order_ops import flex_attention, wrap
 
     stand_ins: dict[Any, Any] = {
@@ -79,12 +88,15 @@ def _stand_in_for_inductor(graph: torch.nn.Module) -> None:
         wrap.wrap_activation_checkpoint: _checkpoint,
         flex_attention: flex.attend_in_steps,
     }
+    has_any = False
     for module in _graphs_in(graph):
         nodes = [node for node in module.graph.nodes if node.target in stand_ins]
         for node in nodes:
             node.target = stand_ins[node.target]
         if nodes:
             module.recompile()
+            has_any = True
+    return has_any
 
 
 def _checkpoint(body: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
@@ -111,13 +123,6 @@ def _keep_dynamo_out_of_streams(dynamo: ModuleType) -> None:
         lambda stream: contextlib.nullcontext() if stream is None else stream
     )
     dynamo.substitute_in_graph(ampdev.is_current_stream_capturing)(lambda: False)
-
-
-def _stub_cudagraph_trees() -> None:
-    """`torch.compiler.reset` imports that module, which wants these of any build that has CUDA."""
-    names = vars(torch._C)
-    names.setdefault("_cuda_CUDAAllocator_AllocatorState", type("AllocatorState", (), {}))
-    names.setdefault("_set_cached_tensors_enabled", returning(None))
 
 
 def _fold_autocast_queries(module: ModuleType) -> None:

@@ -7,6 +7,8 @@ namespace torch_ampdev::compat {
 
 // c10's interface, with the methods that only some releases have.
 struct DeviceGuardBase : c10::impl::DeviceGuardImplInterface {
+  virtual bool isStreamCapturing(const c10::Stream& stream) const = 0;  // Older ones never ask.
+
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
   void* getStreamNativeHandle(c10::Stream stream) const override {
     return reinterpret_cast<void*>(stream.id());

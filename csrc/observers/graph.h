@@ -21,7 +21,9 @@ class Graph {
   void reset();
 
   bool is_captured() const { return nodes_ && !capture_; }
-  std::vector<std::string> ops() const { return nodes_ ? nodes_->ops() : std::vector<std::string>(); }
+  std::vector<std::string> ops() const {
+    return nodes_ ? nodes_->ops() : std::vector<std::string>();
+  }
 
  private:
   std::shared_ptr<runtime::Capture> stop_recording();

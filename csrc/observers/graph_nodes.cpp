@@ -21,9 +21,9 @@ namespace {
 using bridge::Launch, bridge::Stack;
 
 // A replay is no op of the program's, so none of its modes may see it.
-constexpr c10::DispatchKeySet kProgramsModes =
-    c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-    c10::python_ks;
+constexpr c10::DispatchKeySet kProgramsModes = c10::autocast_dispatch_keyset |
+                                               c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                               c10::python_ks;
 
 bool is_collective(const Launch& launch) {
   return launch.op.operator_name().getNamespace() == "c10d";
@@ -111,7 +111,8 @@ Stack rehearse(const Launch& launch) {
 void give_addresses(const std::vector<at::Tensor>& results, const Launch& launch) {
   std::unordered_set<const c10::StorageImpl*> settled;
   for (const bridge::Operand& operand : launch.operands) {
-    if (operand.tensor.has_storage()) settled.insert(operand.tensor.storage().unsafeGetStorageImpl());
+    if (operand.tensor.has_storage())
+      settled.insert(operand.tensor.storage().unsafeGetStorageImpl());
   }
   for (const at::Tensor& result : results) {
     const c10::Storage& storage = result.storage();
@@ -238,8 +239,8 @@ at::Tensor GraphNodes::by_address(const at::Tensor& tensor, const Launch& launch
                              runtime::device_allocator(), /*resizable=*/false),
                 std::string(bridge::family_of(launch.op.operator_name()))};
   const std::lock_guard lock(mutex_);
-  const auto entry = memory_.emplace(std::pair(storage.unsafeGetStorageImpl(), storage.data()),
-                                     std::move(memory));
+  const auto entry =
+      memory_.emplace(std::pair(storage.unsafeGetStorageImpl(), storage.data()), std::move(memory));
   return on_storage(tensor, entry.first->second.storage, tensor.storage_offset());
 }
 

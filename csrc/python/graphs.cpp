@@ -54,14 +54,15 @@ bool owns_memory(uintptr_t storage) {
   return storage_at(storage).data_ptr().get_deleter() == runtime::device_allocator()->raw_deleter();
 }
 
-// A storage that owned its memory frees it, and goes on pointing there.
-void set_owns_memory(uintptr_t address, bool owns) {
+// Gives the storage's address. One that owned its memory frees it, and goes on pointing there.
+uintptr_t set_owns_memory(uintptr_t address, bool owns) {
   c10::StorageImpl& storage = storage_at(address);
-  if (owns == owns_memory(address)) return;
   void* const data = storage.data_ptr().get();
+  if (owns == owns_memory(address)) return reinterpret_cast<uintptr_t>(data);
   storage.set_data_ptr_noswap(
       owns ? c10::DataPtr(data, data, runtime::device_allocator()->raw_deleter(), storage.device())
            : c10::DataPtr(data, storage.device()));
+  return reinterpret_cast<uintptr_t>(data);
 }
 
 void bind_graph_pools(pybind11::module_& module) {

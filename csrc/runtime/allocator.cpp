@@ -5,10 +5,12 @@
 #include <cstring>
 #include <utility>
 
+#include "ampdrv/graph_memory.h"
 #include "ampdrv/ledger/devices.h"
 #include "ampdrv/pool.h"
 #include "runtime/allocator_settings.h"
 #include "runtime/block_listener.h"
+#include "runtime/capture.h"
 #include "runtime/charges.h"
 #include "runtime/devices.h"
 #include "runtime/identity.h"
@@ -51,11 +53,26 @@ c10::DataPtr allocate_scratch(c10::Device device, size_t bytes,
   return {data, data, &release, c10::kCPU};
 }
 
-// False if the memory is not the pool's.
-bool charge_block(void* data, c10::Device device, size_t bytes) {
+// A capture computes nothing, so it must not write over what another graph keeps there.
+[[gnu::noinline]] void move_to_graph_pages(c10::DataPtr& data, size_t bytes, bool has_values) {
+  void* const moved = pool::move_to_segment(data.get(), bytes);
+  if (moved == nullptr) return;
+  if (has_values && !is_current_stream_capturing()) std::memcpy(moved, data.get(), bytes);
+  data = {moved, moved, &release, data.device()};
+}
+
+// False if the memory is not the pool's. In a graph's pool, the block moves, and with it the values
+// of the `storage` that it belongs to.
+bool charge_block(c10::DataPtr& block, c10::Device device, size_t bytes,
+                  const c10::StorageImpl* storage = nullptr) {
+  void* data = block.get();
   if (is_uncharged || bytes == 0) return pool::is_live(data);
   const Charge charge(device, bytes);
   const auto receipt = pool::charge(data, device.index(), charge.request());
+  if (receipt.is_for_graphs) {
+    move_to_graph_pages(block, storage ? storage->nbytes() : bytes, storage != nullptr);
+    data = block.get();
+  }
   charge.settle(data, receipt);
   if (BlockListener* listener = block_listener; listener && receipt.bytes != 0) {
     listener->on_charge(data, device, receipt.address, bytes);
@@ -69,7 +86,7 @@ c10::DataPtr allocate_charged(c10::Device device, size_t bytes, void* (*acquire)
   // The pool would cache pages that no tensor can have.
   if (bytes > 64 * ledger::kMiB && !is_uncharged) refuse_if_hopeless(device, bytes);
   c10::DataPtr data = allocate_scratch(device, bytes, acquire);
-  charge_block(data.get(), device, bytes);
+  charge_block(data, device, bytes);
   if (zeroes_small_blocks && bytes < kUnbackedBytes) std::memset(data.get(), 0, bytes);
   data.unsafe_set_device(device);
   return data;
@@ -211,9 +228,9 @@ std::shared_ptr<void> hold_memory(const c10::Storage& storage) {
 }
 
 c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool may_take) {
-  const c10::DataPtr& held = host.data_ptr();
+  c10::DataPtr& held = host.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
   if (may_take && held.get_deleter() == &release &&
-      charge_block(held.get(), device, host.nbytes())) {
+      charge_block(held, device, host.nbytes(), host.unsafeGetStorageImpl())) {
     c10::DataPtr data = host.set_data_ptr(c10::DataPtr(held.get(), c10::kCPU));
     data.unsafe_set_device(device);
     return data;
@@ -225,7 +242,8 @@ c10::DataPtr move_to_device(const c10::Storage& host, c10::Device device, bool m
 
 void charge_now(const c10::Storage& storage, size_t bytes) {
   if (!is_ours(storage.device())) return;
-  charge_block(const_cast<void*>(storage.data()), storage.device(), bytes);
+  c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
+  charge_block(impl._mutable_data_ptr_no_checks(), storage.device(), bytes, &impl);
 }
 
 UnchargedMemory::UnchargedMemory() : previous_(std::exchange(is_uncharged, true)) {}

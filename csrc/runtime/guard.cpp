@@ -7,6 +7,7 @@
 #include "ampdrv/settings.h"
 #include "compat/device_guard.h"
 #include "runtime/allocator.h"
+#include "runtime/capture.h"
 #include "runtime/devices.h"
 #include "runtime/hazards.h"
 #include "runtime/identity.h"
@@ -72,6 +73,7 @@ class Guard final : public compat::DeviceGuardBase {
     }
     return previous;
   }
+  bool isStreamCapturing(const c10::Stream& stream) const override { return is_capturing(stream); }
   bool queryStream(const c10::Stream& stream) const override { return query(stream); }
   void synchronizeStream(const c10::Stream& stream) const override { synchronize(stream); }
   void synchronizeDevice(c10::DeviceIndex index) const override {

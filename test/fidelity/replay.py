@@ -21,6 +21,8 @@ SUITES = (
     "mistakes",
     "training",
     "reports",
+    "graphs",
+    "syncs",
     "api",
     "features",
     "triton_kernels",

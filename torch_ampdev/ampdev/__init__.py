@@ -22,6 +22,7 @@ from torch_ampdev.ampdev.devices import (
     set_device,
     synchronize,
 )
+from torch_ampdev.ampdev.graphs import CUDAGraph, graph, graph_pool_handle, make_graphed_callables
 from torch_ampdev.ampdev.memory import (
     empty_cache,
     get_per_process_memory_fraction,
@@ -74,6 +75,7 @@ from torch_ampdev.ampdev.streams import (
     set_stream,
     stream,
 )
+from torch_ampdev.ampdev.syncs import get_sync_debug_mode, set_sync_debug_mode
 from torch_ampdev.ampdev.tensor_types import (
     BFloat16Tensor,
     BoolTensor,
@@ -91,6 +93,7 @@ __all__ = [
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
+    "CUDAGraph",
     "CharTensor",
     "DeviceProperties",
     "DoubleTensor",
@@ -122,6 +125,9 @@ __all__ = [
     "get_per_process_memory_fraction",
     "get_rng_state",
     "get_rng_state_all",
+    "get_sync_debug_mode",
+    "graph",
+    "graph_pool_handle",
     "init",
     "initial_seed",
     "is_autocast_enabled",
@@ -130,6 +136,7 @@ __all__ = [
     "is_current_stream_capturing",
     "is_initialized",
     "is_tf32_supported",
+    "make_graphed_callables",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
@@ -155,6 +162,7 @@ __all__ = [
     "set_rng_state",
     "set_rng_state_all",
     "set_stream",
+    "set_sync_debug_mode",
     "stream",
     "synchronize",
     "use_model",

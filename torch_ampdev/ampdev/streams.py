@@ -124,7 +124,7 @@ def set_stream(stream: torch.Stream | None) -> None:
 
 
 def is_current_stream_capturing() -> bool:
-    return False
+    return _C.is_current_stream_capturing()
 
 
 class StreamContext:

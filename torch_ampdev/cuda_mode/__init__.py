@@ -14,6 +14,7 @@ from torch_ampdev.cuda_mode import (
     compiled_code,
     cudart,
     data_parallel,
+    graphs,
     limits,
     memory,
     nccl,
@@ -28,6 +29,7 @@ def install() -> None:
     parts = (
         runtime,
         memory,
+        graphs,
         snapshots,
         cudart,
         visibility,

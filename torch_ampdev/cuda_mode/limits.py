@@ -12,7 +12,6 @@ _PLAIN_PATH = "Use the library's plain PyTorch path."
 
 
 def install() -> None:
-    _refuse_graphs()
     _refuse_driver_features()
     # torch would run some of its own ops as Triton or CuTe kernels.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
@@ -36,15 +35,8 @@ def _when_on(refuse: Callable[..., NoReturn]) -> Callable[..., None]:
     return lambda is_on, *_, **__: refuse() if is_on else None
 
 
-def _refuse_graphs() -> None:
-    refuse = _refusal("CUDA graphs", "Run the model eagerly.")
-    replace(torch.cuda.CUDAGraph, __new__=staticmethod(refuse))
-    replace(torch.cuda, torch.cuda.graphs, make_graphed_callables=refuse, graph_pool_handle=refuse)
-
-
 def _refuse_driver_features() -> None:
     raw = _refusal("Raw CUDA handles and allocators", _PLAIN_PATH)
-    syncs = _refusal("The sync debug mode", "Every op is synchronous here, so leave the mode off.")
     tuning = _refusal("TunableOp", "Leave it off.")
     provide(
         torch._C,
@@ -52,7 +44,6 @@ def _refuse_driver_features() -> None:
         _cuda_tunableop_read_file=tuning,
         _cuda_tunableop_set_numerical_check_tolerances=tuning,
         _nccl_init_rank=_refusal("Raw NCCL communicators", "Use torch.distributed."),
-        _cuda_set_sync_debug_mode=_when_on(syncs),
         _cuda_cudaCachingAllocator_enable=lambda is_on: None if is_on else raw(),
         _cuda_getCurrentBlasHandle=raw,
         _cuda_getCurrentSolverHandle=raw,

@@ -1,7 +1,7 @@
 """The caching allocator behind `torch.cuda.memory`: its figures, private pools and raw blocks."""
 
-import itertools
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
 from torch_ampdev.ampdev.streams import _stream_with_handle
 
-_raw_blocks: dict[int, torch.Tensor] = {}  # By address.
-_pool_numbers = itertools.count(1)
+raw_blocks: dict[int, Callable[[], object]] = {}  # What frees each, by address.
 
 
 def install() -> None:
@@ -65,7 +64,7 @@ class MemPool:
                 "A MemPool with an allocator of its own cannot work on torch_ampdev's emulated "
                 "GPU. Leave the allocator out."
             )
-        self._id = 0, next(_pool_numbers)
+        self._id = ampdev.graph_pool_handle()
         self._device = torch.cuda.current_device()
         _C.take_pool(self._device, self._id, use_on_oom, not no_split)
         weakref.finalize(self, _drop_pool, self._device, self._id).atexit = False
@@ -102,12 +101,14 @@ def _memory_stats(device: int) -> dict[str, Any]:
 def _allocate_raw(size: int, stream: int) -> int:
     with ampdev.stream(_stream_with_handle(stream, None)):
         block = torch.empty(size, dtype=torch.uint8, device="cuda")
-    _raw_blocks[block.data_ptr()] = block
+    raw_blocks[block.data_ptr()] = block.set_
     return block.data_ptr()
 
 
 def _delete_raw(address: int) -> None:
-    if _raw_blocks.pop(address, None) is None and address != 0:
+    if address in raw_blocks:
+        raw_blocks.pop(address)()
+    elif address != 0:
         raise RuntimeError(
             f"invalid device pointer: {address:#x}. It did not come from caching_allocator_alloc, "
             "or it has been deleted already."

@@ -18,7 +18,6 @@ from torch_ampdev.ampdev.devices import _exchange_device
 # Programs parse `torch.version.cuda`, which a CPU build leaves as None.
 _CUDA_VERSION = (12, 8)
 
-_no = returning(False)
 _nothing = returning(None)  # For requests that have no meaning when ops are synchronous.
 
 
@@ -72,7 +71,8 @@ def _install_devices() -> None:
         _cuda_synchronize=ampdev.synchronize,
         _cuda_sleep=_nothing,
         _cuda_ipc_collect=_C.ipc_collect,
-        _cuda_get_sync_debug_mode=returning(0),
+        _cuda_get_sync_debug_mode=ampdev.get_sync_debug_mode,
+        _cuda_set_sync_debug_mode=ampdev.set_sync_debug_mode,
     )
     replace(
         torch.cuda,
@@ -99,7 +99,6 @@ def _install_streams() -> None:
         _cuda_setStream=lambda **identity: ampdev.set_stream(ampdev.Stream(**identity)),
     )
     replace(torch.cuda, torch.cuda.streams, Stream=ampdev.Stream, Event=ampdev.Event)
-    replace(torch._C, torch.cuda.graphs, _cuda_isCurrentStreamCapturing=_no)
 
 
 def _install_generators() -> None:

@@ -17,6 +17,7 @@ from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
 from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale
 from torch_ampdev.numerics.module_names import ModuleNames
+from torch_ampdev.numerics.syncs import SyncCounter
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
 
 _NONE = -1
@@ -62,6 +63,7 @@ class Listener:
         self.first_nan: Overflow | None = None
         self.ignored_log: Overflow | None = None
         self.loss_scale = LossScale()
+        self.syncs = SyncCounter()
         self.rows = _Numbering[str | None]()
         self._raises = raises
         self._on_first_overflow = on_first_overflow
@@ -108,6 +110,13 @@ class Listener:
         phase = self._follow_training(callers)
         site = self._sites.number(_Site.of(phase, callers))
         return site, self.rows.number(callers.module) if phase == "forward" else _NONE
+
+    @never_compile
+    def note_sync(self, op: str, count: int) -> None:
+        callers = read_callers(sys._getframe().f_back, self._names, self._graphs)
+        if callers.file is None:
+            callers = read_callers(caller_of_backward(), self._names, self._graphs)
+        self.syncs.add(callers, op, count, self.steps)
 
     @never_compile
     def report(self, event: _C.NonFiniteEvent) -> None:

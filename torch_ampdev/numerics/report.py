@@ -12,8 +12,10 @@ from torch_ampdev.numerics.findings import Overflow, dtype_name, module_label
 from torch_ampdev.numerics.listener import Listener
 from torch_ampdev.numerics.loss_scale import ScalePoint
 from torch_ampdev.numerics.statistics import ModuleStatistics, by_module
+from torch_ampdev.numerics.syncs import SyncLine
 
 FORMAT_VERSION = 1
+_MOST_SYNC_LINES = 10  # In the text.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Report:
     advice: Advice
     modules: dict[str | None, ModuleStatistics]
     module_classes: dict[str | None, str]  # Of containers too.
+    syncs: list[SyncLine]
 
     @classmethod
     def of(cls, listener: Listener) -> "Report":
@@ -55,6 +58,7 @@ class Report:
             advice=advise(overflow, nan, scaling, modules, classes, statistics),
             modules=modules,
             module_classes=classes,
+            syncs=listener.syncs.lines(),
         )
 
     def label(self, module: str | None) -> str:
@@ -103,9 +107,24 @@ class Report:
                 )
         return lines
 
+    def waits(self) -> list[str]:
+        return [
+            f"{sync.place} ({', '.join(sync.ops)}): "
+            + (
+                f"{round(sync.per_step, 1):,g} a step, in {count(sync.steps, 'step')}"
+                if sync.steps > 1
+                else f"{sync.count:,} in all"
+            )
+            for sync in self.syncs
+        ]
+
     def __str__(self) -> str:
         headline, details = self.finding()
         lines = [headline, *(f"  {line}" for line in details), *self.observations()]
+        if waits := self.waits():
+            lines += ["The host waits for the GPU at:", *(f"  {w}" for w in waits[:_MOST_SYNC_LINES])]
+            if (left_out := len(waits) - _MOST_SYNC_LINES) > 0:
+                lines.append(f"  and {count(left_out, 'more line')}, which the report's file has")
         if self.advice.sentences:
             lines += ["Advice:", *(f"  {sentence}" for sentence in self.advice.sentences)]
         return "\n".join(map(printable, lines))

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from torch_ampdev._command_startup import IS_THE_COMMAND
+from torch_ampdev._native import _C
 from torch_ampdev.numerics import files
 from torch_ampdev.numerics.watcher import Watch
 
@@ -44,7 +45,12 @@ class _ProcessWatch(Watch):
         self._is_main = os.environ[_MAIN_PROCESS_VARIABLE] == str(self._pid)
         self._requested = path
 
+    def start(self) -> None:
+        self.__enter__()
+        _C.set_sync_handler(self._listener.note_sync)
+
     def finish(self) -> None:
+        _C.set_sync_handler(None)
         self._listener.stop()
         recording = self._listener.recording
         # A data loader's worker has nothing to say, and a fork holds a copy of its parent's watch.
@@ -70,7 +76,7 @@ def start_if_requested() -> None:
     if IS_THE_COMMAND or (path := _requested_path()) is None:
         return
     watch = _ProcessWatch(path)
-    watch.__enter__()
+    watch.start()
     atexit.register(watch.finish)
 
     def finish_and_die(number: int, _: object) -> None:

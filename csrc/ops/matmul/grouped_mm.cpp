@@ -58,11 +58,13 @@ Tensor grouped_mm(const Tensor& a, const Tensor& b, const std::optional<Tensor>&
   }
   // That kernel reads `offs` on the device, so the host does not wait, and a graph can capture it.
   const auto multiply = [=](at::TensorList read, at::TensorList) {
-    const auto if_given = [](const Tensor& x) { return x.defined() ? std::optional(x) : std::nullopt; };
+    const auto if_given = [](const Tensor& x) {
+      return x.defined() ? std::optional(x) : std::nullopt;
+    };
     const Tensor &left = read[0], &right = read[1], &ends = read[2];
     // This comes first because it checks the shapes, strides and dtypes.
-    const Tensor product = at::compositeexplicitautograd::_grouped_mm(
-        left, right, if_given(ends), if_given(read[3]), out_dtype);
+    const Tensor product = at::compositeexplicitautograd::_grouped_mm(left, right, if_given(ends),
+                                                                      if_given(read[3]), out_dtype);
     AMPDEV_CHECK_AS_CUDA((ends.defined() ? ends : left).size(0) < 1024,
                          "Can't process more than 1024 groups");
     if (ends.defined() && !runtime::Rehearsal::current()) check_group_ends(left, right, ends);

@@ -12,7 +12,12 @@ from torch_ampdev._native import _C, device_type
 def has_overflowed(scaler: torch.amp.GradScaler) -> bool:
     """Whether a check of this iteration has found an overflow, for any optimizer."""
     states = scaler._per_optimizer_states.values()
-    return any(found.item() for state in states for found in state["found_inf_per_device"].values())
+    findings = [found for state in states for found in state["found_inf_per_device"].values()]
+    if not findings:
+        return False
+    # They are added on one device, so that the host waits once.
+    first, *others = findings
+    return bool(sum((found.to(first.device, non_blocking=True) for found in others), first))
 
 
 class GradScaler(torch.amp.GradScaler):
@@ -86,7 +91,7 @@ class GradScaler(torch.amp.GradScaler):
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
         """End the iteration, and set the next one's scale."""
         if new_scale is None and not self._dynamic:
-            new_scale = self.get_scale()
+            new_scale = self._scale
         super().update(new_scale)
         self._in_iteration = False
 
@@ -99,6 +104,11 @@ class GradScaler(torch.amp.GradScaler):
         super().load_state_dict(state_dict)
         if self._enabled:
             self._dynamic = bool(state_dict.get("dynamic", self._dynamic))
+
+    def _maybe_opt_step(
+        self, optimizer: Optimizer, optimizer_state: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> float | None:
+        return optimizer.step(*args, **kwargs)  # `step` has already read the findings.
 
     def _unscale_grads_(
         self, optimizer: Optimizer, *args: Any, **kwargs: Any

@@ -1,8 +1,10 @@
 """Launching a kernel. Every launch passes through `Launcher.__call__`."""
 
+import copy
 import itertools
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ import triton.language as tl
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import _allocation
 
-from torch_ampdev import shapes_only
+from torch_ampdev import ampdev, shapes_only
+from torch_ampdev._native import _C, device_type
 from torch_ampdev.libraries.triton.builder import Builder
 from torch_ampdev.libraries.triton.formats import encode
 from torch_ampdev.libraries.triton.interpreter import Interpreter, make_tuple
@@ -61,6 +64,27 @@ class Launcher:
             _allocation._allocator.get()(scratch, self._options.global_scratch_align, stream)
         if enter_hook is not None:
             enter_hook(launch_metadata)
+        if ampdev.is_current_stream_capturing() and not shapes_only.is_on():
+            self._capture(grid, arguments)
+        else:
+            self._run(grid, arguments)
+        if exit_hook is not None:
+            exit_hook(launch_metadata)
+
+    def _capture(self, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> None:
+        """The graph keeps the tensors' addresses, and must not keep the tensors."""
+        tensors = [tensor for tensor in _tensors_in(arguments) if not tensor.is_cpu]
+        blanks = _with_tensors(arguments, (torch.empty_like(x, device="meta") for x in tensors))
+
+        def replay(read: list[torch.Tensor], _: list[torch.Tensor]) -> list[torch.Tensor]:
+            if not _C.is_rehearsing():
+                self._run(grid, _with_tensors(blanks, iter(read)))
+            return []
+
+        device = torch.device(device_type, ampdev.current_device())
+        _C.launch_function(device, tensors, [], replay)
+
+    def _run(self, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> None:
         # The arithmetic uses torch's CPU ops, which are not the program's.
         with (
             np.errstate(all="ignore"),
@@ -71,8 +95,6 @@ class Launcher:
                 launch_kernel(_tensors_in(arguments), self._interpret, grid, arguments)
             else:
                 self._interpret(grid, arguments)
-        if exit_hook is not None:
-            exit_hook(launch_metadata)
 
     def _interpret(self, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> None:
         kernel, signature = self._source.fn, self._source.signature
@@ -97,6 +119,20 @@ def _tensors_in(argument: Any) -> list[torch.Tensor]:
     # A descriptor and `triton.reinterpret` wrap a tensor.
     tensor = getattr(argument, "base", argument)
     return [tensor] if isinstance(tensor, torch.Tensor) else []
+
+
+def _with_tensors(argument: Any, others: Iterator[torch.Tensor]) -> Any:
+    """A copy, with the next of `others` for each tensor that is not the CPU's."""
+    if isinstance(argument, tuple):
+        items = [_with_tensors(item, others) for item in argument]
+        return getattr(argument, "_make", tuple)(items)
+    if all(tensor.is_cpu for tensor in _tensors_in(argument)):
+        return argument
+    if isinstance(argument, torch.Tensor):
+        return next(others)
+    wrapper = copy.copy(argument)
+    wrapper.base = next(others)
+    return wrapper
 
 
 def _to_value(argument: Any, kind: Any, interpreter: Interpreter) -> Any:
