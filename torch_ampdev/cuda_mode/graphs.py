@@ -28,6 +28,9 @@ def install() -> None:
         _cuda_setCheckpointPoolState=_restore_pool,
         # It is Inductor's check of its own kernels, and would compare ledger and host addresses.
         _cuda_checkPoolLiveAllocations=returning(True),
+        # cuDNN's search, which would empty the cache, does not run here.
+        _cuda_get_conv_benchmark_empty_cache=returning(False),
+        _cudnn_set_conv_benchmark_empty_cache=returning(None),
         _has_Standard_Deleter=_C.owns_memory,
         _free_And_Remove_DeleterFn=lambda storage: _C.set_owns_memory(storage, False),
         _set_storage_access_error_msg=_C.forbid_tensor_access,
