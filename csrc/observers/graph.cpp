@@ -27,6 +27,10 @@ void check_can_be_captured(const bridge::Launch& launch, runtime::Capture& captu
               "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU "
               "tensor is pinned. Please use tensor.pin_memory() or allocate the tensor with "
               "pin_memory=True.");
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      launch.op.operator_name().getNamespace() != "ampdev_fp8",
+      "A CUDA graph cannot capture torch_ampdev.fp8, whose scales are on the host, so that a "
+      "replay would use stale ones. Run the FP8 layers and optimizers outside the capture.");
   if (launch.waits) capture.refuse_wait(call.family());
 }
 

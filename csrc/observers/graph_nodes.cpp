@@ -46,8 +46,8 @@ at::Tensor scratch_copy(const at::Tensor& tensor) {
   const size_t bytes =
       at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
   const size_t start = tensor.storage_offset() * tensor.itemsize();
-  // The bridge will refuse it.
-  if (bytes > 0 && start + bytes > tensor.storage().nbytes()) return tensor;
+  TORCH_CHECK(bytes == 0 || start + bytes <= tensor.storage().nbytes(), "A tensor of shape ",
+              tensor.sizes(), " is captured, but its storage has been freed or shrunk.");
   c10::Allocator* const allocator =
       tensor.is_cpu() ? c10::GetAllocator(c10::kCPU) : runtime::device_allocator();
   const c10::Storage storage(
@@ -71,26 +71,38 @@ std::vector<at::Tensor> new_tensors(const c10::OperatorHandle& op, const Stack& 
   return tensors;
 }
 
-// Runs the launch on copies of what it writes. An argument is resized if its copy was.
+using Copies = std::unordered_map<const c10::TensorImpl*, at::Tensor>;
+
+// Runs the launch on copies of what it writes. `with_ones` puts ones in place of what it only reads.
+Stack run_aside(const Launch& launch, Copies& copies, bool with_ones) {
+  const runtime::UnchargedMemory uncharged;
+  const bridge::Effects effects(launch.op);
+  Stack arguments = launch.arguments;
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    arguments[position] = bridge::replace_tensors(arguments[position], [&](const at::Tensor& x) {
+      if (!x.defined()) return x;
+      if (effects.may_write(position)) {
+        return copies.emplace(x.unsafeGetTensorImpl(), scratch_copy(x)).first->second;
+      }
+      return with_ones && !x.is_cpu() && x.has_storage() ? scratch_copy(x).fill_(1) : x;
+    });
+  }
+  return launch.body({launch.op, arguments});
+}
+
+// An argument is resized if its copy was.
 Stack rehearse(const Launch& launch) {
-  std::unordered_map<const c10::TensorImpl*, at::Tensor> copies;
+  for (const bridge::Operand& operand : launch.operands) {
+    // This ends a lazy clone's sharing, which would move the memory later.
+    if (operand.is_written) operand.tensor.storage().mutable_data();
+  }
+  Copies copies;
   Stack results;
-  {
-    const runtime::UnchargedMemory uncharged;
-    for (const bridge::Operand& operand : launch.operands) {
-      // This ends a lazy clone's sharing, which would move the memory later.
-      if (operand.is_written) operand.tensor.storage().mutable_data();
-    }
-    const bridge::Effects effects(launch.op);
-    Stack arguments = launch.arguments;
-    for (size_t position = 0; position < arguments.size(); ++position) {
-      if (!effects.may_write(position)) continue;
-      arguments[position] = bridge::replace_tensors(arguments[position], [&](const at::Tensor& x) {
-        return x.defined() ? copies.emplace(x.unsafeGetTensorImpl(), scratch_copy(x)).first->second
-                           : x;
-      });
-    }
-    results = launch.body({launch.op, arguments});
+  try {
+    results = run_aside(launch, copies, /*with_ones=*/false);
+  } catch (const std::exception&) {
+    // The values may be to blame, as a divisor of 0 is. An error of shapes or dtypes comes again.
+    results = run_aside(launch, copies, /*with_ones=*/true);
   }
   for (const bridge::Operand& operand : launch.operands) {
     const at::Tensor& tensor = operand.tensor;

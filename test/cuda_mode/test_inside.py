@@ -30,6 +30,11 @@ def test_the_core_passes_in_cuda_mode_too():
 
 
 @pytest.mark.slow
+def test_graphs_and_syncs_pass_in_cuda_mode_too():
+    run_in_cuda_mode("graphs")
+
+
+@pytest.mark.slow
 def test_fp8_passes_in_cuda_mode_too():
     run_in_cuda_mode("fp8/test_training.py", "seeds/test_ms_amp.py")
 

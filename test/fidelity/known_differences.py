@@ -127,8 +127,8 @@ KINDS = [
     ),
     Kind(
         Verdict.RAISES_ONLY_HERE,
-        "ops are synchronous, and CUDA graphs are refused",
-        "reports/[pinned_buffer_refilled_during_its_upload|graphed_callable_under_autocast]",
+        "ops are synchronous",
+        "reports/pinned_buffer_refilled_during_its_upload",
     ),
     Kind(
         Verdict.VALUE,
@@ -163,6 +163,7 @@ KINDS = [
         ops/stft-[float16-1|bfloat16-1|int64-0]
         ops/fft.fftn-float32-6
         products/mm-1x768x768-float16
+        graphs/graphed_callable[|_without_autocast_cache]
         mistakes/[dtypes_rms_norm_float32_input_float16_weight|dtypes_fft_in_half_of_odd_size]
         """,
     ),

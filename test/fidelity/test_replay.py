@@ -28,6 +28,8 @@ LIMITS = {
     "mistakes": 0.1,
     "training": 0.04,
     "reports": 2 / 14,
+    "graphs": 5 / 62,
+    "syncs": 6 / 198,
 }
 
 

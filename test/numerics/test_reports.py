@@ -172,3 +172,27 @@ def test_ampdev_run_refuses_a_bad_report_before_it_starts(tmp_path):
     result = ampdev_run(tmp_path, "print('started')", "report.pdf")
     assert (result.returncode, result.stdout) == (2, "")
     assert "must end in .html or .json" in result.stderr
+
+
+@pytest.mark.slow
+def test_ampdev_run_lists_the_lines_that_make_the_host_wait(tmp_path):
+    source = """model = torch.nn.Linear(4, 4).cuda()
+optimizer, scaler = torch.optim.SGD(model.parameters()), torch.amp.GradScaler()
+for step in range(5):
+    y = model(torch.ones(2, 4).cuda())
+    loss = y[y > -9].sum()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    print(loss.item(), loss.item())
+    torch.cuda.synchronize()
+"""
+    result = ampdev_run(tmp_path, source)
+    assert result.returncode == 0, result.stderr
+    syncs = json.loads((tmp_path / "report.json").read_text())["syncs"]
+    assert {sync["line"]: (sync["per_step"], sync["steps"]) for sync in syncs} == {
+        2: (2, 1),
+        **dict.fromkeys([5, 6, 7, 8, 11], (1, 5)),
+        10: (2, 5),
+    }
+    assert "train.py:10 (item): 2 a step, in 5 steps" in result.stderr

@@ -10,11 +10,8 @@ from torch_ampdev._compat.patching import replace
 @pytest.mark.parametrize(
     ("use", "feature"),
     [
-        (torch.cuda.CUDAGraph, "CUDA graphs"),
-        (lambda: torch.cuda.make_graphed_callables(torch.relu, ()), "CUDA graphs"),
         (lambda: torch.cuda.MemPool(object()), "allocator of its own"),
         (torch.cuda.tunable.enable, "TunableOp"),
-        (lambda: torch.cuda.set_sync_debug_mode("error"), "sync debug mode"),
     ],
 )
 def test_what_needs_a_real_gpu_says_so(use, feature):

@@ -75,3 +75,16 @@ def test_an_offloaded_cache_generates_the_same_tokens(tiny_llama, tokens, cache)
     assert torch.equal(
         model.generate(tokens, max_new_tokens=3, cache_implementation=cache), expected
     )
+
+
+@pytest.mark.filterwarnings("error::torch_ampdev.HazardWarning")
+def test_a_static_cache_generates_the_same_tokens_from_cuda_graphs(tiny_llama, tokens, monkeypatch):
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama).cuda()
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    length = {"min_new_tokens": 6, "max_new_tokens": 6}
+    torch.compiler.reset()
+    for prompt in (tokens, tokens.flip(-1)):
+        expected = model.generate(prompt, **length)
+        assert torch.equal(model.generate(prompt, **length, cache_implementation="static"), expected)
+    assert len(replays) >= 8  # All but the prompts' passes, and a warm-up for each cache.
