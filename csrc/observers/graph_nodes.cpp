@@ -73,7 +73,8 @@ std::vector<at::Tensor> new_tensors(const c10::OperatorHandle& op, const Stack& 
 
 using Copies = std::unordered_map<const c10::TensorImpl*, at::Tensor>;
 
-// Runs the launch on copies of what it writes. `with_ones` puts ones in place of what it only reads.
+// Runs the launch on copies of what it writes. `with_ones` puts ones in place of what it only
+// reads.
 Stack run_aside(const Launch& launch, Copies& copies, bool with_ones) {
   const runtime::UnchargedMemory uncharged;
   const bridge::Effects effects(launch.op);

@@ -37,6 +37,17 @@ def x(device):
     return torch.randn(40, device=device)
 
 
+def test_a_graph_replays_a_kernel_on_the_same_addresses(x):
+    graph = ampdev.CUDAGraph()
+    with ampdev.graph(graph):
+        out = torch.empty_like(x)
+        add[blocks(40)](x, x * 2, out, 40, BLOCK=16)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(out, x + x * 2)
+
+
 def test_a_kernel_writes_through_a_view_and_leaves_the_rest(x):
     out = torch.zeros(50, device=x.device)
     add[blocks(40)](x, x, out[5:], 40, BLOCK=16)

@@ -217,3 +217,16 @@ def test_compiled_ddp_matches_one_process(rank, device, compiles_first):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs
     alone = train(make_model(device), device, autocast=torch.half)
     assert_same_state(model.state_dict(), alone.state_dict(), torch.half)
+
+
+@on_ranks
+def test_a_graph_replays_a_collective(rank, device):
+    graph, x = torch.ampdev.CUDAGraph(), torch.zeros(4, device=device)
+    with torch.ampdev.graph(graph, stream=torch.ampdev.Stream()):
+        total = x + rank
+        dist.all_reduce(total)
+        doubled = total * 2
+    for value in (1, 2):
+        x.fill_(value)
+        graph.replay()
+        assert doubled.tolist() == [4 * value + 2] * 4

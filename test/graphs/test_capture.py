@@ -1,6 +1,5 @@
 """Beyond the recorded `graphs` suite: both identities, and eager runs as the reference."""
 
-
 import copy
 import gc
 from functools import partial
@@ -15,7 +14,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
-from torch_ampdev import HazardWarning, fp8
+from torch_ampdev import _C, HazardWarning, fp8
 
 pytestmark = pytest.mark.filterwarnings("error::torch_ampdev.HazardWarning")
 
@@ -45,6 +44,7 @@ def test_what_the_inputs_hold_during_a_capture_does_not_matter(capture, device):
     index.fill_(99)
     with pytest.raises(torch.AcceleratorError, match="device-side assert"):
         graph.replay()
+    _C.forget_failed_assert()
 
 
 def test_a_capture_sets_no_overflow_flag(capture, device):
@@ -216,7 +216,9 @@ def test_replayed_training_has_eager_s_bits(capture, gpu, device, name):
 def test_graphed_callables(capture, gpu, device):
     eager = nn.Sequential(nn.Linear(8, 8), nn.Sequential(nn.GELU(), nn.Linear(8, 2))).to(device)
     samples = [(torch.zeros(4, 8, device=device, requires_grad=needs),) for needs in (False, True)]
-    graphed = nn.Sequential(*gpu.make_graphed_callables(tuple(copy.deepcopy(eager)), tuple(samples)))
+    graphed = nn.Sequential(
+        *gpu.make_graphed_callables(tuple(copy.deepcopy(eager)), tuple(samples))
+    )
     for _ in range(2):
         x = torch.randn(4, 8, device=device)
         for model in (eager, graphed):

@@ -122,7 +122,10 @@ class Report:
         headline, details = self.finding()
         lines = [headline, *(f"  {line}" for line in details), *self.observations()]
         if waits := self.waits():
-            lines += ["The host waits for the GPU at:", *(f"  {w}" for w in waits[:_MOST_SYNC_LINES])]
+            lines += [
+                "The host waits for the GPU at:",
+                *(f"  {w}" for w in waits[:_MOST_SYNC_LINES]),
+            ]
             if (left_out := len(waits) - _MOST_SYNC_LINES) > 0:
                 lines.append(f"  and {count(left_out, 'more line')}, which the report's file has")
         if self.advice.sentences:

@@ -86,5 +86,7 @@ def test_a_static_cache_generates_the_same_tokens_from_cuda_graphs(tiny_llama, t
     torch.compiler.reset()
     for prompt in (tokens, tokens.flip(-1)):
         expected = model.generate(prompt, **length)
-        assert torch.equal(model.generate(prompt, **length, cache_implementation="static"), expected)
+        assert torch.equal(
+            model.generate(prompt, **length, cache_implementation="static"), expected
+        )
     assert len(replays) >= 8  # All but the prompts' passes, and a warm-up for each cache.

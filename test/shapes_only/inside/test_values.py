@@ -205,3 +205,12 @@ def test_bitsandbytes_quantizes_and_steps(device, no_host_memory):
     optimizer.step()
     assert frozen.weight.nbytes == SIDE * SIDE // 2
     assert optimizer.state[trained.weight]["state1"].dtype == torch.uint8
+
+
+def test_a_graph_is_charged_and_takes_no_host_memory(device, no_host_memory):
+    gpu, x = torch.ampdev, torch.randn(SIDE, SIDE, device=device)
+    graph, before = gpu.CUDAGraph(), gpu.memory_allocated()
+    with gpu.graph(graph):
+        y = x.add_(1).exp()
+    graph.replay()
+    assert gpu.memory_allocated() - before == pytest.approx(y.nbytes, abs=1024)
