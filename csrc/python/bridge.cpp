@@ -1,4 +1,4 @@
-// What the tests need to see launches and to audit the tables.
+// Launches as Python sees them, and what the tests need to audit the tables.
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>

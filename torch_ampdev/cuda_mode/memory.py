@@ -101,7 +101,7 @@ def _memory_stats(device: int) -> dict[str, Any]:
 def _allocate_raw(size: int, stream: int) -> int:
     with ampdev.stream(_stream_with_handle(stream, None)):
         block = torch.empty(size, dtype=torch.uint8, device="cuda")
-    raw_blocks[block.data_ptr()] = block.set_
+    raw_blocks[block.data_ptr()] = lambda: block.set_()
     return block.data_ptr()
 
 
