@@ -90,7 +90,7 @@ class GradScaler(torch.amp.GradScaler):
 
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
         """End the iteration, and set the next one's scale."""
-        if new_scale is None and not self._dynamic:
+        if new_scale is None and self._enabled and not self._dynamic:
             new_scale = self._scale
         super().update(new_scale)
         self._in_iteration = False
