@@ -9,8 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from torch_ampdev.fp8.dtypes import ORDINARY_FLOATS, Dtypes
-from torch_ampdev.fp8.linear import FP8Linear
-from torch_ampdev.fp8.optimizers import DSAdam, LBAdam, LBAdamW, check_group, new_state
+from torch_ampdev.fp8.linear import FP8Linear, check_checkpoints_first
+from torch_ampdev.fp8.optimizer_state import restore
+from torch_ampdev.fp8.optimizers import DSAdam, LBAdam, LBAdamW, check_group
 from torch_ampdev.fp8.tensor import ScalingTensor, cast
 
 _MOMENT_DTYPES = {
@@ -27,32 +28,45 @@ _STALE_ATTRIBUTES = (
 )
 
 
+class _NotAModuleError(TypeError, ValueError):
+    """MS-AMP raises ValueError."""
+
+
 def initialize(
-    model: nn.Module, optimizer: Optimizer | None = None, opt_level: str = "O1"
+    model: nn.Module,
+    optimizer: Optimizer | None = None,
+    opt_level: str = "O1",
+    use_te: bool = False,
 ) -> tuple[nn.Module, LBAdamW]:
     """Make each `nn.Linear` an `FP8Linear`, and the optimizer its low-bit kind.
 
-    Both are changed in place and returned, so hooks and schedulers stay attached. Without an
-    optimizer, a default AdamW is made. After an error, both are as they were.
+    Both are changed in place and returned, so hooks and schedulers stay attached. A layer whose
+    `use_fp32_linear` is true is left alone. Without an optimizer, a default AdamW is made. After an
+    error, both are as they were.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, but is a {type(model).__name__}.")
+    check_model(model)
+    if use_te:
+        raise ValueError(
+            "use_te needs Transformer Engine, which runs only on a real GPU. "
+            "Build the model from nn.Linear, and leave use_te out."
+        )
     if optimizer is None:
         optimizer = torch.optim.AdamW(model.parameters())
     check_convertible(model, optimizer, opt_level)
 
     # Everything that allocates comes before the first change.
     settings = _settings(optimizer, opt_level)
-    weights = {old: _scaled_copy(old) for old in _weights_of_linear_layers_only(model)}
+    weights = {old: _scaled_copy(old) for old in parameters_of_linear_layers_only(model)}
     states = {
-        weights.get(old, old): new_state(_MOMENT_DTYPES[opt_level], state["step"], state)
-        for old, state in optimizer.state.items()
-        if state
+        weights.get(old, old): restore(state, old, group | _MOMENT_DTYPES[opt_level])
+        for group in optimizer.param_groups
+        for old in group["params"]
+        if (state := optimizer.state.get(old))
     }
 
-    for layer in model.modules():
-        if type(layer) is nn.Linear:
-            _convert_layer(layer, weights)
+    for layer in filter(is_convertible, model.modules()):
+        convert_layer(layer, weights)
+    check_checkpoints_first(model)
     # The groups stay the same objects, which schedulers rely on.
     for group in (optimizer.defaults, *optimizer.param_groups):
         group.update(settings | group | _MOMENT_DTYPES[opt_level])
@@ -68,6 +82,11 @@ def initialize(
     return model, optimizer
 
 
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise _NotAModuleError(f"model must be a torch.nn.Module, but is a {type(model).__name__}.")
+
+
 def check_convertible(model: nn.Module, optimizer: Optimizer, opt_level: str) -> None:
     if opt_level not in tuple(_MOMENT_DTYPES):
         raise ValueError(
@@ -77,11 +96,15 @@ def check_convertible(model: nn.Module, optimizer: Optimizer, opt_level: str) ->
     low_bit_class(optimizer)
     for group in optimizer.param_groups:
         check_group(_settings(optimizer, opt_level) | group)
+    check_weights(model)
+
+
+def check_weights(model: nn.Module) -> None:
     if any(isinstance(module, DistributedDataParallel) for module in model.modules()):
         raise ValueError(
-            "Call initialize first, and then wrap the model in DistributedDataParallel."
+            "Call initialize or replace first, and then wrap the model in DistributedDataParallel."
         )
-    for weight in _weights_of_linear_layers_only(model):
+    for weight in parameters_of_linear_layers_only(model):
         if (
             type(weight) is not nn.Parameter
             or weight.is_meta
@@ -118,14 +141,18 @@ def _settings(optimizer: Optimizer, opt_level: str) -> dict[str, Any]:
     }
 
 
-def _weights_of_linear_layers_only(model: nn.Module) -> list[torch.Tensor]:
-    """A weight that another kind of layer shares stays as it is, and so stays tied."""
-    is_scalable: dict[torch.Tensor, bool] = {}
+def is_convertible(module: nn.Module) -> bool:
+    return type(module) is nn.Linear and not getattr(module, "use_fp32_linear", False)
+
+
+def parameters_of_linear_layers_only(model: nn.Module, role: str = "weight") -> list[torch.Tensor]:
+    """One that another kind of layer shares stays as it is, and so stays tied."""
+    verdicts: dict[torch.Tensor, bool] = {}
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
-            is_weight = type(module) is nn.Linear and name == "weight"
-            is_scalable[parameter] = is_weight and is_scalable.get(parameter, True)
-    return [p for p, verdict in is_scalable.items() if verdict and not isinstance(p, ScalingTensor)]
+            has_role = is_convertible(module) and name == role
+            verdicts[parameter] = has_role and verdicts.get(parameter, True)
+    return [p for p, verdict in verdicts.items() if verdict and not isinstance(p, ScalingTensor)]
 
 
 def _scaled_copy(old: torch.Tensor) -> nn.Parameter:
@@ -136,8 +163,9 @@ def _scaled_copy(old: torch.Tensor) -> nn.Parameter:
     return new
 
 
-def _convert_layer(layer: Any, weights: dict[torch.Tensor, nn.Parameter]) -> None:
+def convert_layer(layer: Any, replacements: dict[torch.Tensor, nn.Parameter]) -> None:
     layer.__class__ = FP8Linear
+    for name, old in list(layer.named_parameters(recurse=False)):
+        if old in replacements:
+            setattr(layer, name, replacements[old])
     layer.reset_scaling()
-    if layer.weight in weights:
-        layer.weight = weights[layer.weight]

@@ -12,6 +12,8 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from torch_ampdev.fp8.meta import MetaLink
+from torch_ampdev.fp8.mirror import Mirror, number_in
 from torch_ampdev.fp8.payload import Payload, PayloadView, payload_of
 
 aten = torch.ops.aten
@@ -121,6 +123,14 @@ def _convert(tensor: PayloadView, dtype: Any = None, device: Any = None, **_: An
 def _copy(target: Any, source: torch.Tensor, non_blocking: bool = False) -> Any:
     if not _is_whole(target):
         return NotImplemented
+    link = source.payload.link if isinstance(source, PayloadView) else None
+    if isinstance(link, MetaLink) and link.meta is getattr(target.payload.link, "meta", None):
+        # `t.copy_(x.cast(qtype, t.meta))` is how MS-AMP updates a tensor, and t keeps its meta.
+        if link.is_current() and _is_whole(source) and source.shape == target.shape:
+            target.payload.replace(payload_of(source.to(target.device)))
+            link.meta.release_tensors()
+            target.payload.link = MetaLink(link.meta)
+            return target
     _store(target.payload, Payload(source.float().to(target.device).expand(target.shape)))
     return target
 
@@ -140,15 +150,14 @@ def _zero(tensor: PayloadView) -> Any:
 def _multiply(tensor: Any, factor: Any) -> Any:
     if not (_is_whole(tensor) and _is_number(factor)):
         return NotImplemented
-    tensor.payload.scale_inv *= float(factor)
+    tensor.payload.scale_inv *= number_in(factor)
     return tensor
 
 
 @_shortcut(aten.div_.Tensor, aten.div_.Scalar)
 def _divide(tensor: Any, divisor: Any) -> Any:
-    return (
-        _multiply(tensor, 1 / float(divisor)) if _is_number(divisor) and divisor else NotImplemented
-    )
+    number = number_in(divisor) if _is_number(divisor) else 0
+    return _multiply(tensor, 1 / number) if number else NotImplemented
 
 
 def accumulate(total: PayloadView, term: torch.Tensor) -> PayloadView:
@@ -194,7 +203,8 @@ def _norm(
         return NotImplemented
     own = payload_of(tensor)
     norm = own.norm() if order == 2 else own.amax()
-    return torch.tensor(norm, dtype=dtype or tensor.nominal_dtype, device=tensor.device)
+    result = torch.full((), norm, dtype=torch.float64, device=tensor.device)
+    return result.to(dtype or tensor.nominal_dtype)
 
 
 @_shortcut(aten._amp_foreach_non_finite_check_and_unscale_.default)
@@ -202,8 +212,8 @@ def _unscale(gradients: list[Any], found_inf: torch.Tensor, inv_scale: torch.Ten
     """Unscaling changes only the scales, and they are NaN after an overflow."""
     payloads = [tensor.payload for tensor in gradients if isinstance(tensor, PayloadView)]
     ordinary = [tensor for tensor in gradients if not isinstance(tensor, PayloadView)]
-    scales = found_inf.new_tensor([payload.scale_inv for payload in payloads])
-    for tensors in filter(None, ([scales], ordinary)):
+    scales = Mirror(payload.scale_inv for payload in payloads)
+    for tensors in filter(None, ([scales.tensor(found_inf.device)], ordinary)):
         torch._amp_foreach_non_finite_check_and_unscale_(tensors, found_inf, inv_scale)
-    for payload, scale_inv in zip(payloads, scales.tolist(), strict=True):
+    for payload, scale_inv in zip(payloads, scales.get(), strict=True):
         payload.scale_inv = scale_inv

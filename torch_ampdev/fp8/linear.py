@@ -1,31 +1,37 @@
 """A linear layer whose three products take FP8 operands."""
 
+import math
 from typing import Any
 
 import torch
 from torch import nn
-from torch.autograd.function import once_differentiable
 
 from torch_ampdev._native import device_type
-from torch_ampdev.fp8 import ddp
 from torch_ampdev.fp8.dtypes import Dtypes
-from torch_ampdev.fp8.meta import ScalingMeta
-from torch_ampdev.fp8.payload import Payload, ops, payload_of
-from torch_ampdev.fp8.tensor import ScalingTensor, cast, nominal_dtype_of
+from torch_ampdev.fp8.functional import WINDOW_SIZE, Metas, linear, new_metas
+from torch_ampdev.fp8.payload import payload_of
+from torch_ampdev.fp8.tensor import ScalingTensor, cast
 
-WINDOW_SIZE = 16
 FORMAT_VERSION = 1
 STATE_KEY = "fp8_state"
 
-_E4M3 = torch.float8_e4m3fn
+_SAVED_METAS = ("input", "ograd")
 
 
-class FP8Linear(nn.Linear):
+class ScalingModule(nn.Module):
+    """MS-AMP's base class for modules with scaled parameters. Here any module can hold them."""
+
+    scaling_metas: Metas | None = None
+
+
+class FP8Linear(nn.Linear, ScalingModule):
     """Multiplies e4m3 inputs and weights and e5m2 output gradients, of any shape.
 
     The result has autocast's dtype, or else the input's. A weight that is a `ScalingTensor` gets an
     e4m3 gradient. An ordinary one, such as one tied to an embedding, gets an ordinary gradient.
     """
+
+    scaling_metas: Metas
 
     def __init__(
         self,
@@ -43,40 +49,31 @@ class FP8Linear(nn.Linear):
 
     def reset_scaling(self) -> None:
         """Forget the amax history."""
-        self.scaling_metas = {
-            "input": ScalingMeta(Dtypes.kfloat8_e4m3, WINDOW_SIZE),
-            "ograd": ScalingMeta(Dtypes.kfloat8_e5m2, WINDOW_SIZE),
-        }
-        self._weight_version: int | None = None
+        for meta in (self.scaling_metas or {}).values():
+            meta.reset()
+        self._share_metas()
+
+    def _share_metas(self) -> None:
+        """`F.linear` has only the weight to find them by."""
+        self.scaling_metas = new_metas() | (self.scaling_metas or {})
+        if isinstance(weight := self._parameters.get("weight"), ScalingTensor):
+            weight._scaling_metas = self.scaling_metas
 
     @torch._disable_dynamo
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if input.shape[-1:] != self.weight.shape[1:]:
-            raise RuntimeError(
-                f"FP8Linear takes {self.weight.size(1)} features, but the input has shape "
-                f"{tuple(input.shape)}."
-            )
-        ddp.send_gradients_as_fp8()
-        self._advance_after_a_step()
-        kind, dtype = input.device.type, nominal_dtype_of(input)
-        if torch.is_autocast_enabled(kind):
-            dtype = torch.get_autocast_dtype(kind)
-        bias = None if self.bias is None else self.bias.to(dtype)
-        rows = input.reshape(input.shape[:-1].numel(), input.size(-1))
-        output = _Product.apply(rows, self.weight, bias, dtype, self.scaling_metas, self.training)
-        return output.view(*input.shape[:-1], output.size(1))
+        return linear(input, self.weight, self.bias, self.scaling_metas, self.training)
 
     def _advance_after_a_step(self) -> None:
-        # A period lasts until the weight changes, so every recomputation falls in its forward's.
-        version = None if self.weight.is_inference() else self.weight._version
-        if self._weight_version not in (None, version):
-            for meta in self.scaling_metas.values():
-                meta.advance()
-        self._weight_version = version
+        for meta in self.scaling_metas.values():
+            meta.follow(self.weight)
 
     def __getstate__(self) -> dict[str, Any]:
         self._advance_after_a_step()
-        return super().__getstate__() | {"_weight_version": None}
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._share_metas()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -84,20 +81,14 @@ class FP8Linear(nn.Linear):
         if isinstance(self.weight, ScalingTensor) and not keep_vars:
             destination[prefix + "weight"] = payload_of(self.weight).decode()
         self._advance_after_a_step()
-        amaxes = [amax for meta in self.scaling_metas.values() for amax in meta.history]
+        amaxes = [amax for name in _SAVED_METAS for amax in self.scaling_metas[name].history]
         destination[prefix + STATE_KEY] = torch.tensor(
             [FORMAT_VERSION, *amaxes], dtype=torch.float64, device="cpu"
         )
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        # An ordinary Linear's checkpoint has none, and starts a new history.
-        saved = state_dict.pop(prefix + STATE_KEY, None)
-        version, *amaxes = [FORMAT_VERSION] if saved is None else saved.tolist()
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"'{prefix}{STATE_KEY}' has format version {version:g}, and this torch_ampdev "
-                f"reads version {FORMAT_VERSION}. Upgrade torch_ampdev."
-            )
+        amaxes = self._checked_history(state_dict, prefix)
+        state_dict.pop(prefix + STATE_KEY, None)
         super()._load_from_state_dict(state_dict, prefix, *args)
         if prefix + "weight" in state_dict:
             self.reset_scaling()
@@ -105,41 +96,52 @@ class FP8Linear(nn.Linear):
             self.scaling_metas["input"].history = amaxes[:WINDOW_SIZE]
             self.scaling_metas["ograd"].history = amaxes[WINDOW_SIZE:]
 
+    def _checked_history(self, state_dict: Any, prefix: str) -> list[float]:
+        """An ordinary Linear's checkpoint has none, and is loaded by torch's rules."""
+        key = prefix + STATE_KEY
+        if key not in state_dict:
+            return []
+        amaxes = _read_history(key, state_dict[key])
+        if isinstance(self._parameters.get("weight"), ScalingTensor):
+            for name, own in self.named_parameters(prefix[:-1], recurse=False):
+                saved = state_dict.get(name, own)
+                if (shape := getattr(saved, "shape", type(saved))) != own.shape:
+                    raise RuntimeError(
+                        f"size mismatch for {name}: the checkpoint has {shape}, and the model "
+                        f"has {own.shape}. Load it into the model that it came from."
+                    )
+        return amaxes
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        rows: torch.Tensor,
-        weight: torch.Tensor,
-        bias: torch.Tensor | None,
-        dtype: torch.dtype,
-        metas: dict[str, ScalingMeta],
-        is_training: bool,
-    ) -> torch.Tensor:
-        x, w = metas["input"].encode(payload_of(rows), is_training), payload_of(weight)
-        if w.value.dtype != _E4M3:
-            w = w.encode(_E4M3)[0]
-        needs_x_grad, needs_w_grad = ctx.needs_input_grad[:2]
-        ctx.save_for_backward(x.value if needs_w_grad else None, w.value if needs_x_grad else None)
-        ctx.scales = x.scale_inv, w.scale_inv
-        ctx.dtypes = nominal_dtype_of(rows), nominal_dtype_of(weight)
-        ctx.meta, ctx.is_training = metas["ograd"], is_training
-        ctx.has_scaled_weight = isinstance(weight, ScalingTensor)
-        return ops.mm(x.value, w.value.t(), x.scale_inv * w.scale_inv, bias, dtype)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, output_grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (x, w), (x_scale, w_scale), (x_dtype, w_dtype) = ctx.saved_tensors, ctx.scales, ctx.dtypes
-        grad = ctx.meta.encode(payload_of(output_grad), ctx.is_training)
-        x_grad = w_grad = bias_grad = None
-        if w is not None:
-            x_grad = ops.mm(grad.value, w, grad.scale_inv * w_scale, None, x_dtype)
-        if x is not None:
-            w_grad = ops.mm(grad.value.t(), x, grad.scale_inv * x_scale, None, torch.float32)
-            if ctx.has_scaled_weight:
-                w_grad = ScalingTensor(Payload(w_grad).encode(_E4M3)[0], w_dtype)
-        if ctx.needs_input_grad[2]:
-            bias_grad = output_grad.sum(0)
-        return x_grad, w_grad, bias_grad, None, None, None
+def _read_history(key: str, saved: object) -> list[float]:
+    is_vector = isinstance(saved, torch.Tensor) and saved.dim() == 1 and saved.is_floating_point()
+    version, *amaxes = saved.tolist() if is_vector and len(saved) else [0]  # type: ignore[attr-defined, arg-type]
+    if FORMAT_VERSION < version < math.inf:
+        raise ValueError(
+            f"'{key}' has format version {version:g}, and this torch_ampdev reads version "
+            f"{FORMAT_VERSION}. Upgrade torch_ampdev."
+        )
+    count = len(_SAVED_METAS) * WINDOW_SIZE
+    if (version, len(amaxes)) != (FORMAT_VERSION, count) or not all(
+        0 <= amax < math.inf for amax in amaxes
+    ):
+        raise ValueError(
+            f"'{key}' is damaged. It must be a vector of the format version and {count} finite "
+            "magnitudes. Load another checkpoint, or delete that key to start a new history."
+        )
+    return amaxes
+
+
+def check_checkpoints_first(model: nn.Module) -> None:
+    """torch loads one module after another, so a later layer's refusal would come too late."""
+    hooks = model._load_state_dict_pre_hooks.values()
+    has_hook = any(getattr(hook, "hook", None) is _check_layers for hook in hooks)
+    if not has_hook and not isinstance(model, FP8Linear):
+        model.register_load_state_dict_pre_hook(_check_layers)
+
+
+def _check_layers(model: nn.Module, state_dict: Any, prefix: str, *_: Any) -> None:
+    """Pickled models name this function, so it must keep its place."""
+    for name, layer in model.named_modules(remove_duplicate=False):
+        if isinstance(layer, FP8Linear):
+            layer._checked_history(state_dict, f"{prefix}{name}.")

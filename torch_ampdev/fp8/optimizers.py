@@ -1,25 +1,46 @@
 """Adam with moments in few bits, updated by one native kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from torch_ampdev.fp8.dtypes import ORDINARY_FLOATS, Dtypes
-from torch_ampdev.fp8.payload import Payload, ops, payload_of
-from torch_ampdev.fp8.tensor import ScalingTensor, cast, nominal_dtype_of
+from torch_ampdev.fp8 import update
+from torch_ampdev.fp8.collectives import TensorDist
+from torch_ampdev.fp8.dtypes import ORDINARY_FLOATS
+from torch_ampdev.fp8.mirror import number_in
+from torch_ampdev.fp8.optimizer_state import MOMENT_QTYPES, apply_scales, damaged, flatten, restore
+from torch_ampdev.fp8.optimizer_state import MOMENTS as MOMENTS
+from torch_ampdev.fp8.optimizer_state import new_state as new_state
+from torch_ampdev.fp8.tensor import ScalingTensor, nominal_dtype_of
 
 FORMAT_VERSION = 1
-MOMENTS = ("exp_avg", "exp_avg_sq")
-
-# MS-AMP names the FP8 formats by these integer dtypes.
-_QTYPES = {torch.uint8: Dtypes.kfloat8_e4m3, torch.int8: Dtypes.kfloat8_e5m2} | {
-    qtype.value: qtype for qtype in Dtypes if qtype.value.is_floating_point
-}
 
 
-class LBAdamW(Optimizer):
+class LBOptimizer(Optimizer):
+    """MS-AMP's base class for optimizers of scaled parameters. A subclass defines `lb_step`."""
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = self.lb_step(closure)
+        self._opt_called = True
+        return loss
+
+    # With `_opt_called`, this is what a scheduler that was made before `initialize` looks for.
+    step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]
+
+    def lb_step(self, closure: Callable[[], Any] | None = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define lb_step.")
+
+    def all_reduce_grads(self, model: torch.nn.Module) -> None:
+        """Average the scaled weights' gradients over the ranks. DDP has done so already."""
+        if not isinstance(model, DistributedDataParallel):
+            scaled = [p for p in model.parameters() if isinstance(p, ScalingTensor)]
+            TensorDist.all_reduce_avg([p.grad for p in scaled if p.grad is not None])
+
+
+class LBAdamW(LBOptimizer):
     """AdamW for scaled and ordinary parameters. By default its moments take 3 bytes, not 8."""
 
     def __init__(
@@ -36,6 +57,7 @@ class LBAdamW(Optimizer):
         exp_avg_dtype: torch.dtype = torch.uint8,
         exp_avg_sq_dtype: torch.dtype = torch.float16,
         decoupled_weight_decay: bool = True,
+        tensor_scale: bool = True,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -48,57 +70,53 @@ class LBAdamW(Optimizer):
             "exp_avg_dtype": exp_avg_dtype,
             "exp_avg_sq_dtype": exp_avg_sq_dtype,
             "decoupled_weight_decay": decoupled_weight_decay,
+            "tensor_scale": tensor_scale,
         }
         super().__init__(params, defaults)
         for group in self.param_groups:
             check_group(group)
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def lb_step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """After an error, no parameter and no state has changed."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        # Whatever can be refused or can run out of memory comes before the first update.
         for group in self.param_groups:
             check_group(group)
-        work = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
-        for parameter, group in work:
-            if parameter.grad.layout != torch.strided:
-                raise RuntimeError(
-                    f"{type(self).__name__} takes no sparse gradients. "
-                    "Give that parameter to torch.optim.SparseAdam."
-                )
-            if not self.state[parameter]:
-                zeros = torch.zeros(parameter.shape, device=parameter.device)
-                self.state[parameter] = new_state(group, 0, dict.fromkeys(MOMENTS, zeros))
-        for parameter, group in work:
-            _update(parameter, self.state[parameter], group)
-        self._opt_called = True
+        update.step(self.param_groups, self.state)
         return loss
-
-    # With `_opt_called`, this is what a scheduler that was made before `initialize` looks for.
-    step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]
 
     def state_dict(self) -> dict[str, Any]:
         """Ordinary tensors and numbers only. Each moment is its stored values and its scale."""
         saved = super().state_dict()
-        saved["state"] = {key: _flatten(state) for key, state in saved["state"].items() if state}
+        saved["state"] = {key: flatten(state) for key, state in saved["state"].items() if state}
         return saved | {"format_version": FORMAT_VERSION}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Load this class's state, or that of torch's Adam or AdamW."""
+        """Load this class's state, or that of torch's Adam or AdamW. A refusal changes nothing."""
+        if not isinstance(state_dict, Mapping):
+            raise damaged(f"it is a {type(state_dict).__name__}, not a dict")
         version = state_dict.get("format_version", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise ValueError(
                 f"The optimizer's state has format version {version}, and this torch_ampdev reads "
                 f"version {FORMAT_VERSION}. Upgrade torch_ampdev."
             )
+        _check_layout(state_dict)
         groups = [self.defaults | group for group in state_dict["param_groups"]]
+        sizes, saved_sizes = ([len(g["params"]) for g in gs] for gs in (self.param_groups, groups))
+        if sizes != saved_sizes:
+            raise ValueError(
+                f"The saved groups have {saved_sizes} parameters, and the optimizer's have "
+                f"{sizes}. Load the state into an optimizer that is made as its own was."
+            )
         states = {}
-        for own, group in zip(self.param_groups, groups, strict=False):
+        for own, group in zip(self.param_groups, groups, strict=True):
             check_group(group | {"params": own["params"]})
-            for parameter, key in zip(own["params"], group["params"], strict=False):
-                if saved := state_dict["state"].get(key):
-                    states[parameter] = _restore(saved, parameter, group)
+            for parameter, key in zip(own["params"], group["params"], strict=True):
+                if (saved := state_dict["state"].get(key, {})) != {}:
+                    needs_scales = "format_version" in state_dict
+                    states[parameter] = restore(saved, parameter, group, needs_scales)
         # torch would cast the moments to their parameters' dtype.
         super().load_state_dict({"state": {}, "param_groups": groups})
         self.state.update(states)
@@ -155,13 +173,13 @@ def check_group(group: dict[str, Any]) -> None:
         if group.get(name):
             raise ValueError(f"The low-bit optimizers do not support {name}=True. Turn it off.")
     for name in ("lr", "eps", "weight_decay"):
-        if not group[name] >= 0:
+        if not number_in(group[name]) >= 0:
             raise ValueError(f"{name} is {group[name]}, and must be 0 or more.")
-    if not all(0 <= beta < 1 for beta in group["betas"]):
-        raise ValueError(f"betas is {group['betas']}, and each must be at least 0 and below 1.")
+    if len(group["betas"]) != 2 or not all(0 <= number_in(beta) < 1 for beta in group["betas"]):
+        raise ValueError(f"betas is {group['betas']}. It must be two numbers from 0 to below 1.")
     for name in (f"{moment}_dtype" for moment in MOMENTS):
-        if group[name] not in _QTYPES:
-            raise ValueError(f"{name} is {group[name]}. Choose one of: {list(_QTYPES)}.")
+        if group[name] not in MOMENT_QTYPES:
+            raise ValueError(f"{name} is {group[name]}. Choose one of: {list(MOMENT_QTYPES)}.")
     for parameter in group["params"]:
         if parameter.requires_grad and nominal_dtype_of(parameter) not in ORDINARY_FLOATS:
             raise TypeError(
@@ -170,57 +188,20 @@ def check_group(group: dict[str, Any]) -> None:
             )
 
 
-def new_state(group: dict[str, Any], step: Any, moments: dict[str, Any]) -> dict[str, Any]:
-    """A parameter's state, with copies of `moments` in the group's formats."""
-    state: dict[str, Any] = {"step": int(step)}
-    for name in MOMENTS:
-        moment = cast(moments[name], _QTYPES[group[f"{name}_dtype"]])
-        state[name] = moment.value if moment.qtype is Dtypes.kfloat32 else moment
-    return state
+def _check_layout(saved: Any) -> None:
+    for name, kind in (("state", Mapping), ("param_groups", Sequence)):
+        if not isinstance(saved.get(name), kind):
+            raise damaged(f'it has no "{name}"')
+    groups = saved["param_groups"]
+    if not all(isinstance(g, dict) and isinstance(g.get("params"), Sequence) for g in groups):
+        raise damaged('a group has no "params"')
+    if strays := saved["state"].keys() - {key for group in groups for key in group["params"]}:
+        raise damaged(f"no group has the parameters {list(strays)}")
 
 
-def _update(parameter: torch.Tensor, state: dict[str, Any], group: dict[str, Any]) -> None:
-    assert parameter.grad is not None
-    dense = parameter.contiguous()
-    written = [dense, *(state[name] for name in MOMENTS)]
-    arguments: list[Any] = []
-    for tensor in written:
-        own = payload_of(tensor)
-        arguments += [own.value, own.scale_inv if isinstance(tensor, ScalingTensor) else None]
-    gradient = payload_of(parameter.grad)
-    scales = ops.adam_(
-        *arguments,
-        gradient.value.contiguous(),
-        -gradient.scale_inv if group["maximize"] else gradient.scale_inv,
-        *map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"])),
-        group["decoupled_weight_decay"],
-        state["step"] + 1 if group["bias_correction"] else None,
-    )
-    state["step"] += 1
-    for tensor, scale_inv in zip(written, scales, strict=True):
-        if isinstance(tensor, ScalingTensor):
-            tensor.payload.scale_inv = scale_inv
-    if dense is not parameter:
-        parameter.copy_(dense)
-    torch.autograd.graph.increment_version(parameter)
-
-
-def _flatten(state: dict[str, Any]) -> dict[str, Any]:
-    flat = {"step": state["step"]}
-    for name in MOMENTS:
-        own = payload_of(state[name])
-        flat |= {name: own.value, f"{name}_scale_inv": own.scale_inv}
-    return flat
-
-
-def _restore(saved: dict[str, Any], parameter: torch.Tensor, group: dict[str, Any]) -> Any:
-    moments = {}
-    for name in MOMENTS:
-        if saved[name].shape != parameter.shape:
-            raise ValueError(
-                f"The saved {name} has shape {tuple(saved[name].shape)}, and its parameter has "
-                f"{tuple(parameter.shape)}. Load the state into the model that it came from."
-            )
-        value = saved[name].to(parameter.device)
-        moments[name] = Payload(value, saved.get(f"{name}_scale_inv", 1.0)).decode()
-    return new_state(group, saved["step"], moments)
+def mend_plain_optimizer(optimizer: Optimizer, *_: Any) -> None:
+    """Runs before every optimizer's step, for one of torch's that has loaded a low-bit state."""
+    for group in optimizer.param_groups:
+        if "exp_avg_dtype" in group and not isinstance(optimizer, LBOptimizer):
+            for parameter in group["params"]:
+                apply_scales(optimizer.state.get(parameter, {}))

@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+from typing import Protocol
 
 import torch
 from typing_extensions import Self
@@ -11,14 +12,34 @@ from torch_ampdev import _native  # noqa: F401  (It defines the ops.)
 ops = torch.ops.ampdev_fp8
 
 
-@dataclasses.dataclass
+class Link(Protocol):
+    """Holds a payload's scale where a program can see it and change it."""
+
+    def read(self) -> float: ...
+    def write(self, payload: "Payload", scale_inv: float) -> None: ...
+
+
+@dataclasses.dataclass(init=False, eq=False)
 class Payload:
     """Stands for `value * scale_inv`. If an inf or a NaN went in, `scale_inv` is NaN."""
 
     value: torch.Tensor
-    scale_inv: float = 1.0
     # How many separately rounded gradients have been added up in it.
-    terms: int = 1
+    terms: int
+    link: Link | None
+
+    def __init__(self, value: torch.Tensor, scale_inv: float = 1.0, terms: int = 1) -> None:
+        self.value, self._scale_inv, self.terms, self.link = value, scale_inv, terms, None
+
+    @property
+    def scale_inv(self) -> float:
+        return self._scale_inv if self.link is None else self.link.read()
+
+    @scale_inv.setter
+    def scale_inv(self, scale_inv: float) -> None:
+        self._scale_inv = scale_inv
+        if self.link is not None:
+            self.link.write(self, scale_inv)
 
     def decode(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return ops.scale(self.value, self.scale_inv, dtype)
@@ -35,7 +56,13 @@ class Payload:
         return ops.measure(self.value)[1] ** 0.5 * abs(self.scale_inv)
 
     def replace(self, other: "Payload") -> None:
-        vars(self).update(vars(other))
+        # Whatever shares the scale may share the values, and the two must change together.
+        old, new = self.value, other.value
+        if self.link and (old.dtype, old.shape, old.device) == (new.dtype, new.shape, new.device):
+            old.copy_(new)
+        else:
+            self.value, self.link = new, None
+        self.scale_inv, self.terms = other.scale_inv, other.terms
 
 
 class PayloadView(torch.Tensor):
@@ -43,8 +70,6 @@ class PayloadView(torch.Tensor):
 
     # Shared with its views, and contiguous.
     payload: Payload
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(
         cls,
@@ -57,7 +82,7 @@ class PayloadView(torch.Tensor):
             cls,
             view.shape,
             view.stride(),
-            view.storage_offset(),
+            view.storage_offset() - payload.value.storage_offset(),
             dtype=nominal_dtype,
             device=view.device,
         )
@@ -77,11 +102,13 @@ class PayloadView(torch.Tensor):
         """The same view of a tensor that is laid out as the payload is."""
         if self.is_whole():
             return whole
-        return whole.as_strided(self.shape, self.stride(), self.storage_offset())
+        offset = whole.storage_offset() + self.storage_offset()
+        return whole.as_strided(self.shape, self.stride(), offset)
 
 
 def payload_of(tensor: torch.Tensor) -> Payload:
     """The values of any tensor, to be read. An ordinary one has a scale of 1."""
     if not isinstance(tensor, PayloadView):
         return Payload(tensor.detach())
-    return Payload(tensor.within(tensor.payload.value), tensor.payload.scale_inv)
+    with torch._C.DisableTorchFunctionSubclass():
+        return Payload(tensor.within(tensor.payload.value), tensor.payload.scale_inv)

@@ -3,23 +3,51 @@
 import builtins
 import copy
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils.hooks import RemovableHandle
 
-from torch_ampdev.fp8 import dispatch
+from torch_ampdev import _hazards
+from torch_ampdev.fp8 import dispatch, overrides
 from torch_ampdev.fp8.dtypes import ORDINARY_FLOATS, Dtypes, check_qtype
-from torch_ampdev.fp8.meta import ScalingMeta
+from torch_ampdev.fp8.hooks import HookManager
+from torch_ampdev.fp8.meta import MetaLink, ScalingMeta, describe, meta_of
 from torch_ampdev.fp8.payload import Payload, PayloadView, payload_of
 
 
 class ScalingTensor(PayloadView):
-    """Made by `Tensor.cast`. As in MS-AMP, `dtype` is that of the storage: uint8 for FP8.
+    """Made by `Tensor.cast`, or as `ScalingTensor(value, meta)`, which shares both.
 
-    To autograd and to every op it is a tensor of `nominal_dtype`, the dtype that it was cast from.
-    So it can be a parameter or a gradient, and scalers, hooks and DDP need no patching.
+    As in MS-AMP, `dtype` is that of the storage: uint8 for FP8. To autograd and to every op it is a
+    tensor of `nominal_dtype`, the dtype that it was cast from. So it can be a parameter or a
+    gradient, and scalers, hooks and DDP need no patching.
     """
+
+    # Those of the layer whose weight it is.
+    _scaling_metas: dict[str, ScalingMeta]
+    _compares_by_identity = False
+
+    def __new__(
+        cls,
+        payload: Any = None,
+        nominal_dtype: Any = torch.float32,
+        view: torch.Tensor | None = None,
+        *,
+        value: torch.Tensor | None = None,
+        meta: ScalingMeta | None = None,
+    ) -> "ScalingTensor":
+        if isinstance(nominal_dtype, ScalingMeta):
+            meta, nominal_dtype = nominal_dtype, torch.float32
+        if not isinstance(payload, Payload):
+            payload = _shared_payload(payload if value is None else value, meta)
+        return super().__new__(cls, payload, nominal_dtype, view)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return overrides.run(func, types, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -40,10 +68,8 @@ class ScalingTensor(PayloadView):
 
     @property
     def meta(self) -> ScalingMeta:
-        """A snapshot of the format, the scale and the amax."""
-        meta = ScalingMeta(self.qtype)
-        meta.history, meta.last_scale_inv = [payload_of(self).amax()], self.payload.scale_inv
-        return meta
+        """The format, the scale and the amax. It is live, and shared with the tensor's views."""
+        return meta_of(self.payload)
 
     @property
     def data(self) -> torch.Tensor:
@@ -65,6 +91,34 @@ class ScalingTensor(PayloadView):
         self.payload.replace(self.payload.encode(qtype.value)[0])
         return self
 
+    def fp8_transpose(self) -> torch.Tensor:
+        check_fp8(self.qtype)
+        return self.detach().t().clone()
+
+    def pad(self, pad: Sequence[int]) -> "ScalingTensor":
+        """Zeros around the values, as `F.pad` puts them."""
+        padded = torch.nn.functional.pad(self.value, pad).contiguous().view(self.qtype.value)
+        return ScalingTensor(Payload(padded, self.payload.scale_inv), self.nominal_dtype)
+
+    def register_backward_post_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
+        """After each backward, call `fn` as a `HookManager` does, with the gradient."""
+        hooks = HookManager()
+        hooks.register_hook(fn)
+        return self.register_post_accumulate_grad_hook(lambda tensor: hooks(tensor.grad))
+
+    def type(self, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """FP8 has no type among torch's, so it goes by the name of this class, as in MS-AMP."""
+        if dtype is None and Dtypes.is_fp8_qtype(self.qtype):
+            return f"{__package__}.{ScalingTensor.__name__}"
+        return super().type(dtype, *args, **kwargs)
+
+    def __eq__(self, other: object) -> Any:
+        if self._compares_by_identity and isinstance(other, ScalingTensor):
+            return self is other
+        return super().__eq__(other)
+
+    __hash__ = torch.Tensor.__hash__
+
     def is_floating_point(self) -> builtins.bool:
         """False, so that `Module.half()` and its kin leave the format alone."""
         return False
@@ -73,6 +127,13 @@ class ScalingTensor(PayloadView):
         """A move keeps the format, and naming a dtype gives an ordinary tensor."""
         wants_copy = kwargs.pop("copy", False)
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+        if dtype in (torch.uint8, torch.int8):
+            _hazards.refuse(
+                TypeError(
+                    f"A ScalingTensor's .to({dtype}) would truncate its true values, and MS-AMP "
+                    "refuses it. Use .value for the stored bytes, or .cast for another format."
+                )
+            )
         moved = torch.Tensor.to(self, device=device)
         if dtype is not None:
             return torch.Tensor.to(moved, dtype, copy=True)
@@ -94,11 +155,11 @@ class ScalingTensor(PayloadView):
         return self.float().tolist()
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"ScalingTensor({self.detach().float()}, meta={self.meta})"
+        return f"ScalingTensor({self.detach().float()}, meta={describe(payload_of(self))})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         own = payload_of(self)
-        attributes = {name: item for name, item in vars(self).items() if name != "payload"}
+        attributes = {name: item for name, item in vars(self).items() if name not in _NOT_PICKLED}
         contents = (own.value.contiguous(), own.scale_inv, self.nominal_dtype, self.requires_grad)
         return _rebuild, (*contents, attributes)
 
@@ -106,6 +167,53 @@ class ScalingTensor(PayloadView):
         copied = _rebuild(*copy.deepcopy(self.__reduce_ex__(None)[1], memo))
         copied.grad = copy.deepcopy(self.grad, memo)
         return copied
+
+
+_NOT_PICKLED = ("payload", "_scaling_metas")
+
+
+class _ParameterCheck(type(torch.Tensor)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, ScalingTensor) and isinstance(instance, torch.nn.Parameter)
+
+
+class ScalingParameter(ScalingTensor, metaclass=_ParameterCheck):
+    """A ScalingTensor that is a parameter. As with `nn.Parameter`, that is a mark, not its class.
+
+    As in MS-AMP, one that is made by this constructor equals no scaled tensor but itself.
+    """
+
+    def __new__(cls, tensor: ScalingTensor, requires_grad: bool = True) -> Any:
+        if not isinstance(tensor, ScalingTensor):
+            raise TypeError(
+                f"ScalingParameter takes a ScalingTensor, not a {type(tensor).__name__}. "
+                "Call .cast(qtype) first."
+            )
+        parameter: Any = torch.nn.Parameter(tensor, requires_grad)
+        parameter._compares_by_identity = True
+        return parameter
+
+
+def stored_values(value: torch.Tensor, qtype: Dtypes) -> torch.Tensor:
+    """MS-AMP's bare values, in torch's dtype for their format."""
+    expected = Dtypes.get_dtype_from_qtype(qtype)
+    if value.dtype not in (expected, qtype.value, Dtypes.qtype_to_dtype[qtype]):
+        raise TypeError(f"The values are {value.dtype}, and a meta of {qtype} needs {expected}.")
+    return value.detach().view(qtype.value)
+
+
+def _shared_payload(value: object, meta: object) -> Payload:
+    is_ordinary = isinstance(value, torch.Tensor) and not isinstance(value, ScalingTensor)
+    if not (isinstance(value, torch.Tensor) and is_ordinary and isinstance(meta, ScalingMeta)):
+        raise TypeError(
+            "ScalingTensor takes an ordinary tensor of stored values and a ScalingMeta, not a "
+            f"{type(value).__name__} and a {type(meta).__name__}. To scale a tensor, call .cast."
+        )
+    payload = Payload(stored_values(value, meta.qtype).contiguous(), meta.last_scale_inv)
+    # A copy of the values must not share their scale.
+    if value.is_contiguous():
+        payload.link = MetaLink(meta)
+    return payload
 
 
 def _rebuild(
@@ -116,6 +224,9 @@ def _rebuild(
     attributes: dict[str, Any],
 ) -> ScalingTensor:
     """Pickles name this function, so it must keep its place and its arguments."""
+    is_scalable = isinstance(value, torch.Tensor) and value.is_floating_point()
+    if not (is_scalable and isinstance(scale_inv, int | float)):
+        raise ValueError("A stored ScalingTensor is damaged: it lacks its values or its scale.")
     tensor = ScalingTensor(Payload(value.clone(), scale_inv), nominal_dtype)
     vars(tensor).update(attributes)
     tensor.requires_grad_(requires_grad)
@@ -134,21 +245,58 @@ def cast(
 ) -> ScalingTensor:
     """Store a tensor in `qtype` under a power-of-two scale. This is `Tensor.cast`.
 
-    With `meta`, the scale also fits the earlier tensors in its window. With `sync`, every rank
-    takes the same scale. The result is detached.
+    With `meta`, the scale also fits the earlier tensors in its window. It becomes the result's
+    meta, and they keep their scales. With `sync`, every rank takes the same scale. The result is
+    detached.
     """
     check_qtype(qtype)
-    meta = meta or ScalingMeta(qtype)
-    if meta.qtype != qtype:
-        raise ValueError(f"meta is for {meta.qtype}, and cannot be used for a cast to {qtype}.")
+    if meta is None:
+        payload = _source(tensor).encode(qtype.value, _amax_of_all(tensor) if sync else 0.0)[0]
+    else:
+        if meta.qtype != qtype:
+            raise ValueError(f"meta is for {meta.qtype}, and cannot be used for a cast to {qtype}.")
+        meta.release_tensors()
+        payload = encode(tensor, meta, sync)
+        payload.link = MetaLink(meta)
+    nominal = nominal_dtype_of(tensor)
+    return ScalingTensor(payload, nominal if nominal in ORDINARY_FLOATS else torch.float32)
+
+
+def fused_cast_transpose(
+    tensor: torch.Tensor, qtype: Dtypes, meta: ScalingMeta | None = None, sync: bool = False
+) -> tuple[ScalingTensor, torch.Tensor]:
+    """An FP8 cast, and its contiguous transpose. This is `Tensor.fused_cast_transpose`."""
+    check_fp8(qtype)
+    scaled = cast(tensor, qtype, meta, sync)
+    return scaled, scaled.fp8_transpose()
+
+
+def check_fp8(qtype: Dtypes) -> None:
+    if not Dtypes.is_fp8_qtype(qtype):
+        raise TypeError(f"This takes kfloat8_e4m3 or kfloat8_e5m2, not {qtype}. Cast to one first.")
+
+
+def encode(tensor: torch.Tensor, meta: ScalingMeta, sync: bool = False) -> Payload:
+    """Each cast with a meta is a period of its history."""
+    source = _source(tensor)
+    meta.advance()
+    if not (ScalingMeta.in_time_scaling or sync):
+        return meta.clamp(source)
+    payload = meta.fit(source, least_amax=_amax_of_all(tensor, meta.group) if sync else 0.0)
+    if math.isnan(payload.scale_inv):
+        meta.history = [math.nan, *meta.history[1:]]
+    return payload
+
+
+def _source(tensor: torch.Tensor) -> Payload:
     if tensor.layout != torch.strided:
         raise TypeError("Only dense tensors can be scaled. Call .to_dense() first.")
-    source, least_amax = payload_of(tensor), 0.0
-    if sync and dist.is_initialized():
-        amax = torch.tensor(source.amax(), device=tensor.device).nan_to_num(math.inf, math.inf)
-        dist.all_reduce(amax, dist.ReduceOp.MAX)
-        least_amax = amax.item()
-    meta.advance()
-    nominal = nominal_dtype_of(tensor)
-    payload = meta.encode(source, least_amax=least_amax)
-    return ScalingTensor(payload, nominal if nominal in ORDINARY_FLOATS else torch.float32)
+    return payload_of(tensor)
+
+
+def _amax_of_all(tensor: torch.Tensor, group: Any = None) -> float:
+    if not dist.is_initialized():
+        return 0.0
+    amax = torch.tensor(payload_of(tensor).amax(), device=tensor.device)
+    dist.all_reduce(amax.nan_to_num_(math.inf, math.inf), dist.ReduceOp.MAX, group)
+    return amax.item()
