@@ -36,7 +36,8 @@ def test_graphs_and_syncs_pass_in_cuda_mode_too():
 
 @pytest.mark.slow
 def test_fp8_passes_in_cuda_mode_too():
-    run_in_cuda_mode("fp8/test_training.py", "seeds/test_ms_amp.py")
+    files = ("fp8/test_training.py", "fp8/test_meta.py", "fp8/test_msamp_names.py")
+    run_in_cuda_mode(*files, "seeds/test_ms_amp.py")
 
 
 @pytest.mark.slow

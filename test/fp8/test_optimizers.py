@@ -1,9 +1,16 @@
+import gc
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from torch_ampdev.fp8 import DSAdam, Dtypes, LBAdam, LBAdamW, clip_grad_norm_
+from torch_ampdev import ampdev
+from torch_ampdev.fp8 import DSAdam, Dtypes, FP8Linear, LBAdam, LBAdamW, clip_grad_norm_
+
+aten = torch.ops.aten
 
 FP32_MOMENTS = {"exp_avg_dtype": torch.float32, "exp_avg_sq_dtype": torch.float32}
 
@@ -87,3 +94,114 @@ def test_clipping_matches_torch_and_rounds_nothing(device, clip, order):
     total = clip([scaled, ordinary], 0.7, order)
     assert_close(total.cpu(), nn.utils.clip_grad_norm_(reference, 0.7, order))
     assert_close(torch.cat([scaled.grad, ordinary.grad]).cpu(), reference.grad)
+
+
+def test_without_tensor_scale_the_moments_are_plain_casts(device):
+    weight = nn.Parameter(torch.ones(3, device=device))
+    weight.grad = torch.tensor([0.001, 1, 30], device=device)
+    optimizer = LBAdamW([weight], tensor_scale=False)
+    optimizer.step()
+    optimizer.load_state_dict(optimizer.state_dict())
+    moment = optimizer.state[weight]["exp_avg"]
+    expected = (weight.grad.cpu() / 10).to(torch.float8_e4m3fn).tolist()
+    assert (moment.meta.scale, moment.tolist()) == (1, expected)
+
+
+def snapshot(optimizer):
+    parameters = [p.tolist() for p in optimizer.param_groups[0]["params"]]
+    states = optimizer.state.values()
+    return parameters, [
+        (s["step"], s["exp_avg"].tolist(), s["exp_avg_sq"].tolist()) for s in states
+    ]
+
+
+def awkward_optimizer(device):
+    """A strided weight or gradient needs memory in each step, and they come last."""
+    torch.manual_seed(0)
+    values = [torch.randn(shape, device=device) for shape in ((4, 4), (9, 7), (33, 35))]
+    scaled = [value.cast(Dtypes.kfloat16) for value in values]
+    parameters = [nn.Parameter(t) for t in (scaled[0], scaled[1].t(), values[2].t())]
+    for parameter in parameters:
+        parameter.grad = torch.randn(parameter.shape[::-1], device=device).t()
+    return LBAdamW(parameters)
+
+
+@pytest.mark.parametrize("earlier_steps", [0, 1])
+def test_a_step_that_runs_out_of_memory_changes_nothing(device, earlier_steps):
+    optimizer, unlimited = awkward_optimizer(device), awkward_optimizer(device)
+    for _ in range(earlier_steps):
+        optimizer.step(), unlimited.step()
+    unlimited.step()
+    before, refusals = snapshot(optimizer), 0
+    gc.collect()
+    used, total = ampdev.memory_allocated(), ampdev.mem_get_info()[1]
+    try:
+        for room in range(0, 100_000, 512):
+            ampdev.set_per_process_memory_fraction((used + room) / total)
+            try:
+                optimizer.step()
+                break
+            except torch.OutOfMemoryError:
+                refusals += 1
+            ampdev.set_per_process_memory_fraction(1.0)
+            assert snapshot(optimizer) == before
+    finally:
+        ampdev.set_per_process_memory_fraction(1.0)
+    assert refusals > 10
+    assert snapshot(optimizer) == snapshot(unlimited) != before
+
+
+def test_a_state_that_does_not_fit_is_refused_before_any_update(device):
+    optimizer = awkward_optimizer(device)
+    optimizer.step()
+    optimizer.state[optimizer.param_groups[0]["params"][-1]]["exp_avg"] = torch.ones(2)
+    before = snapshot(optimizer)
+    with pytest.raises(RuntimeError, match=r"exp_avg is .* \(2,\)"):
+        optimizer.step()
+    assert snapshot(optimizer) == before
+
+
+def test_views_of_a_scaled_tensor_are_updated_and_the_rest_is_not(device):
+    whole, other = (torch.tensor([[1.0, 2], [3, 4]], device=device) for _ in range(2))
+    whole = whole.cast(Dtypes.kfloat16)
+    views = [nn.Parameter(whole[0]), nn.Parameter(other.cast(Dtypes.kfloat16).t())]
+    for view in views:
+        view.grad = -torch.ones(view.shape, device=device)
+    LBAdam(views, lr=100).step()
+    assert [view.tolist() for view in views] == [[101, 102], [[101, 103], [102, 104]]]
+    assert whole[1].tolist() == [3, 4]
+
+
+class Waits(TorchDispatchMode):
+    """Lists the ops that carry values between the host and the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.ops = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented
+        result = func(*args, **kwargs or {})
+        places = {t.device.type for t in tree_leaves((args, result)) if torch.is_tensor(t)}
+        carries = func.overloadpacket in (aten._local_scalar_dense, aten.lift_fresh, aten.equal)
+        if len(places) > 1 or (carries and places != {"cpu"}):
+            self.ops.append(func)
+        return result
+
+
+def test_unscaling_clipping_and_a_step_do_not_wait_for_the_device(device):
+    layer = FP8Linear(4, 4)
+    layer(torch.ones(4, device=device)).sum().backward()
+    optimizer = LBAdamW(layer.parameters(), lr=torch.tensor(0.5, device=device), weight_decay=0)
+    found_inf, half = torch.zeros((), device=device), torch.full((), 0.5, device=device)
+    layer.weight.meta.cuda().scale_inv.mul_(1)
+    before = layer.weight.float()
+    with Waits() as waits:
+        torch._amp_foreach_non_finite_check_and_unscale_([layer.weight.grad], found_inf, half)
+        clip_grad_norm_(layer.parameters(), 1.0)
+        optimizer.step(), optimizer.step()
+        assert waits.ops == []
+        half.item()
+    assert len(waits.ops) == 1
+    assert_close(layer.weight.float(), before - 1, rtol=0, atol=0.05)

@@ -30,6 +30,7 @@ FORMATS = {
     "Generator": {"promises/fixtures/generator_v{}.pt": HERE},
     "ScalingTensor": FP8_CHECKPOINT,
     "FP8Linear": FP8_CHECKPOINT,
+    "ScalingMeta": {"fp8/fixtures/layer_v{}.pt": "fp8/test_stored_state.py"},
     "LBAdamW": FP8_CHECKPOINT,
     "FP8Optimizer": {
         "under_deepspeed/fixtures/zero_optimizer_v{}.pt": "under_deepspeed/test_two_ranks.py",

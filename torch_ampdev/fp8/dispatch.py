@@ -123,16 +123,23 @@ def _convert(tensor: PayloadView, dtype: Any = None, device: Any = None, **_: An
 def _copy(target: Any, source: torch.Tensor, non_blocking: bool = False) -> Any:
     if not _is_whole(target):
         return NotImplemented
-    link = source.payload.link if isinstance(source, PayloadView) else None
-    if isinstance(link, MetaLink) and link.meta is getattr(target.payload.link, "meta", None):
-        # `t.copy_(x.cast(qtype, t.meta))` is how MS-AMP updates a tensor, and t keeps its meta.
-        if link.is_current() and _is_whole(source) and source.shape == target.shape:
-            target.payload.replace(payload_of(source.to(target.device)))
-            link.meta.release_tensors()
-            target.payload.link = MetaLink(link.meta)
-            return target
+    if _is_whole(source) and source.shape == target.shape and _copy_with_meta(target, source):
+        return target
     _store(target.payload, Payload(source.float().to(target.device).expand(target.shape)))
     return target
+
+
+def _copy_with_meta(target: PayloadView, source: Any) -> bool:
+    """`t.copy_(x.cast(qtype, t.meta))` is how MS-AMP updates a tensor, and t keeps its meta."""
+    old, new = target.payload.link, source.payload.link
+    if not (isinstance(old, MetaLink) and isinstance(new, MetaLink)):
+        return False
+    if old.meta is not new.meta or not new.is_current():
+        return False
+    target.payload.replace(payload_of(source.to(target.device)))
+    new.meta.release_tensors()
+    target.payload.link = MetaLink(new.meta)
+    return True
 
 
 @_shortcut(aten.zero_.default)

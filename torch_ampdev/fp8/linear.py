@@ -114,8 +114,10 @@ class FP8Linear(nn.Linear, ScalingModule):
 
 
 def _read_history(key: str, saved: object) -> list[float]:
-    is_vector = isinstance(saved, torch.Tensor) and saved.dim() == 1 and saved.is_floating_point()
-    version, *amaxes = saved.tolist() if is_vector and len(saved) else [0]  # type: ignore[attr-defined, arg-type]
+    numbers = []
+    if isinstance(saved, torch.Tensor) and saved.dim() == 1 and not saved.is_complex():
+        numbers = saved.tolist()
+    version, *amaxes = numbers or [0]
     if FORMAT_VERSION < version < math.inf:
         raise ValueError(
             f"'{key}' has format version {version:g}, and this torch_ampdev reads version "

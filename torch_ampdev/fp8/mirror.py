@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torch_ampdev._native import device_type
+from torch_ampdev.ampdev import is_current_stream_capturing
 
 _C_TYPES: dict[torch.dtype, Any] = {torch.float32: ctypes.c_float, torch.int32: ctypes.c_int32}
 
@@ -20,6 +21,9 @@ def number_in(value: Any) -> float:
     if not isinstance(value, torch.Tensor) or value.device.type != device_type:
         return float(value)
     element = value.detach().reshape(()).to(torch.float64, copy=True)
+    # Neither a fake tensor nor one in a graph that is being captured has a value yet.
+    if type(element) is not torch.Tensor or is_current_stream_capturing():
+        return float(element)
     return ctypes.c_double.from_address(element.data_ptr()).value
 
 

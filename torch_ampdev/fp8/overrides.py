@@ -35,17 +35,31 @@ def _is_floating_point(input: torch.Tensor) -> bool:
     return input.is_floating_point()
 
 
+# In the next two, edges take the scaled inputs' place. Otherwise all of backward would run with the
+# overrides off, and a checkpoint's `F.linear` would be recomputed without FP8.
+@instead_of(torch.autograd.backward)
+def _backward(tensors: Any, *, inputs: Any = None, **options: Any) -> Any:
+    if _has_scaled(tensors):
+        return NotImplemented
+    return torch.autograd.backward(tensors, inputs=_as_edges(inputs), **options)
+
+
 @instead_of(torch.autograd.grad)
 def _grad(outputs: Any, inputs: Any, *, materialize_grads: bool = False, **options: Any) -> Any:
-    """Edges take the scaled inputs' place. Otherwise all of backward would run with the overrides
-    off, and a checkpoint's `F.linear` would be recomputed without FP8."""
-    if any(isinstance(output, PayloadView) for output in tree_leaves(outputs)):
+    if _has_scaled(outputs):
         return NotImplemented
-    edges = tree_map_only(PayloadView, get_gradient_edge, inputs)
-    gradients = torch.autograd.grad(outputs, edges, **options)
+    gradients = torch.autograd.grad(outputs, _as_edges(inputs), **options)
     if not materialize_grads:
         return gradients
     return tuple(
         torch.zeros_like(tensor, requires_grad=options["create_graph"]) if grad is None else grad
         for tensor, grad in zip(inputs, gradients, strict=True)
     )
+
+
+def _has_scaled(tensors: Any) -> bool:
+    return any(isinstance(tensor, PayloadView) for tensor in tree_leaves(tensors))
+
+
+def _as_edges(tensors: Any) -> Any:
+    return tree_map_only(PayloadView, get_gradient_edge, tensors)

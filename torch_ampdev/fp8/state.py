@@ -3,8 +3,6 @@
 import weakref
 from typing import Any
 
-import torch
-
 from torch_ampdev.fp8.meta import ScalingMeta
 
 

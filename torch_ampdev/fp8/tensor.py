@@ -203,8 +203,8 @@ def stored_values(value: torch.Tensor, qtype: Dtypes) -> torch.Tensor:
 
 
 def _shared_payload(value: object, meta: object) -> Payload:
-    is_ordinary = isinstance(value, torch.Tensor) and not isinstance(value, ScalingTensor)
-    if not (isinstance(value, torch.Tensor) and is_ordinary and isinstance(meta, ScalingMeta)):
+    is_scaled = isinstance(value, ScalingTensor)
+    if is_scaled or not (isinstance(value, torch.Tensor) and isinstance(meta, ScalingMeta)):
         raise TypeError(
             "ScalingTensor takes an ordinary tensor of stored values and a ScalingMeta, not a "
             f"{type(value).__name__} and a {type(meta).__name__}. To scale a tensor, call .cast."

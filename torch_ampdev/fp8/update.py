@@ -11,6 +11,7 @@ from torch_ampdev.fp8.payload import ops, payload_of
 from torch_ampdev.fp8.tensor import ScalingTensor
 
 _FORMATS = {qtype.value for qtype in Floating.qfp_max}
+_OVERLAPS = 1  # at::MemOverlap::Yes
 
 
 def step(groups: list[dict[str, Any]], states: dict[torch.Tensor, Any]) -> None:
@@ -25,7 +26,7 @@ def step(groups: list[dict[str, Any]], states: dict[torch.Tensor, Any]) -> None:
     # The kernel takes contiguous values. The others take turns in one buffer on each device.
     sizes: dict[torch.device, int] = {}
     for update in updates:
-        sizes[update.device] = max(sizes.get(update.device, 0), update.scratch_size())
+        sizes[update.device] = max(sizes.get(update.device, 0), update.scratch_size)
     scratch = {
         device: torch.empty(size, dtype=torch.uint8, device=device)
         for device, size in sizes.items()
@@ -53,54 +54,54 @@ class _Update:
         self.step = int(number_in(state["step"])) + 1
         # The model may have moved since the last step.
         self.moments = {name: state[name].to(self.device) for name in MOMENTS}
-        self.written = [parameter, *self.moments.values()]
         if isinstance(parameter, ScalingTensor) and not _covers_its_payload(parameter):
-            raise ValueError(
-                "A parameter is a part of a ScalingTensor, whose other parts share its scale. "
-                "Make the parameter from a .clone() of that part."
-            )
-        self.payloads = [payload_of(tensor) for tensor in (*self.written, gradient)]
-        for name, own in zip(("value", *MOMENTS, "gradient"), self.payloads, strict=True):
-            value = own.value
-            fits = (value.shape, value.device) == (parameter.shape, self.device)
-            if not fits or value.dtype not in _FORMATS:
-                raise RuntimeError(
-                    f"A parameter of shape {tuple(parameter.shape)} on {self.device} cannot be "
-                    f"updated: its {name} is {value.dtype} of shape {tuple(value.shape)} on "
-                    f"{value.device}. Give it the parameter's shape and device, and 32 bits or "
-                    "fewer."
-                )
+            # It will get a new scale, which the rest of the payload must not.
+            parameter.data = parameter.clone()
+        self.tensors = {"weight": parameter, **self.moments, "gradient": gradient}
+        self.scratch_size = 0
+        for name, tensor in self.tensors.items():
+            value = payload_of(tensor).value
+            self._check(name, value)
+            self.scratch_size += _scratch_size(value)
 
-    def scratch_size(self) -> int:
-        return sum(_scratch_size(own.value) for own in self.payloads)
+    def _check(self, name: str, value: torch.Tensor) -> None:
+        shape = self.parameter.shape
+        if (value.shape, value.device) != (shape, self.device) or value.dtype not in _FORMATS:
+            raise RuntimeError(
+                f"A parameter of shape {tuple(shape)} on {self.device} cannot be updated: its "
+                f"{name} is {value.dtype} of shape {tuple(value.shape)} on {value.device}. It "
+                "must have the parameter's shape and device, and floats of 32 bits or fewer."
+            )
+        if name != "gradient" and torch._debug_has_internal_overlap(value) == _OVERLAPS:
+            raise RuntimeError(f"An expanded {name} cannot be updated. Give it a .clone().")
 
     def run(self, scratch: torch.Tensor) -> dict[str, Any]:
-        dense = []
-        for value in (own.value for own in self.payloads):
+        """Allocates nothing."""
+        payloads = {name: payload_of(tensor) for name, tensor in self.tensors.items()}
+        dense = {}
+        for name, own in payloads.items():
+            dense[name] = value = own.value
             if size := _scratch_size(value):
                 piece, scratch = scratch[: value.nbytes], scratch[size:]
-                value = piece.view(value.dtype).view(value.shape).copy_(value)
-            dense.append(value)
-        is_rescaled = [isinstance(tensor, ScalingTensor) for tensor in self.written]
-        if not self.group.get("tensor_scale", True):
-            is_rescaled[1:] = [own.scale_inv != 1 for own in self.payloads[1:3]]
+                dense[name] = piece.view(value.dtype).view(value.shape).copy_(value)
+        factor = payloads.pop("gradient").scale_inv
         arguments: list[Any] = []
-        for value, own, has_scale in zip(dense, self.payloads, is_rescaled, strict=False):
-            arguments += [value, own.scale_inv if has_scale else None]
-        factor = self.payloads[-1].scale_inv
+        for name, own in payloads.items():
+            is_rescaled = isinstance(self.tensors[name], ScalingTensor)
+            if name in MOMENTS and not self.group.get("tensor_scale", True):
+                is_rescaled = own.scale_inv != 1
+            arguments += [dense[name], own.scale_inv if is_rescaled else None]
         scales = ops.adam_(
             *arguments,
-            dense[-1],
+            dense["gradient"],
             -factor if self.group["maximize"] else factor,
             *self.rule,
             self.step if self.group["bias_correction"] else None,
         )
-        for tensor, own, value, scale_inv in zip(
-            self.written, self.payloads, dense, scales, strict=False
-        ):
-            if value is not own.value:
-                own.value.copy_(value)
-            if isinstance(tensor, ScalingTensor):
+        for (name, own), scale_inv in zip(payloads.items(), scales, strict=True):
+            if dense[name] is not own.value:
+                own.value.copy_(dense[name])
+            if isinstance(tensor := self.tensors[name], ScalingTensor):
                 tensor.payload.scale_inv = scale_inv
         torch.autograd.graph.increment_version(self.parameter)
         return {"step": self.step, **self.moments}
