@@ -27,6 +27,12 @@ def new_metas() -> Metas:
     }
 
 
+def advance_after_a_step(metas: Metas, weight: torch.Tensor) -> None:
+    version = None if weight.is_inference() else weight._version
+    for meta in metas.values():
+        meta.follow(version)
+
+
 def linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, metas: Metas, record: bool
 ) -> torch.Tensor:
@@ -36,8 +42,7 @@ def linear(
             f"{tuple(input.shape)}."
         )
     ddp.send_gradients_as_fp8()
-    for meta in metas.values():
-        meta.follow(weight)
+    advance_after_a_step(metas, weight)
     kind, dtype = input.device.type, nominal_dtype_of(input)
     if torch.is_autocast_enabled(kind):
         dtype = torch.get_autocast_dtype(kind)

@@ -8,7 +8,7 @@ from torch import nn
 
 from torch_ampdev._native import device_type
 from torch_ampdev.fp8.dtypes import Dtypes
-from torch_ampdev.fp8.functional import WINDOW_SIZE, Metas, linear, new_metas
+from torch_ampdev.fp8.functional import WINDOW_SIZE, Metas, advance_after_a_step, linear, new_metas
 from torch_ampdev.fp8.payload import payload_of
 from torch_ampdev.fp8.tensor import ScalingTensor, cast
 
@@ -63,12 +63,8 @@ class FP8Linear(nn.Linear, ScalingModule):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return linear(input, self.weight, self.bias, self.scaling_metas, self.training)
 
-    def _advance_after_a_step(self) -> None:
-        for meta in self.scaling_metas.values():
-            meta.follow(self.weight)
-
     def __getstate__(self) -> dict[str, Any]:
-        self._advance_after_a_step()
+        advance_after_a_step(self.scaling_metas, self.weight)
         return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -80,7 +76,7 @@ class FP8Linear(nn.Linear, ScalingModule):
         # fp32 holds the weight exactly, and any model or file format takes it.
         if isinstance(self.weight, ScalingTensor) and not keep_vars:
             destination[prefix + "weight"] = payload_of(self.weight).decode()
-        self._advance_after_a_step()
+        advance_after_a_step(self.scaling_metas, self.weight)
         amaxes = [amax for name in _SAVED_METAS for amax in self.scaling_metas[name].history]
         destination[prefix + STATE_KEY] = torch.tensor(
             [FORMAT_VERSION, *amaxes], dtype=torch.float64, device="cpu"

@@ -204,11 +204,12 @@ class ScalingMeta:
                 "A tensor of a locked ScalingMeta was given other memory, which model_state "
                 "cannot see. Change it only in place, as with copy_."
             )
-        earlier = filter(math.isfinite, self.history[1:])
-        encoded, amax = source.encode(self.qtype.value, max([least_amax, *earlier]))
+        current, *earlier = self.history
+        least_amax = max([least_amax, *filter(math.isfinite, earlier)])
+        encoded, amax = source.encode(self.qtype.value, least_amax)
         self.last_scale_inv = encoded.scale_inv
         if record and math.isfinite(amax):
-            self._record(max(amax, self.history[0]))
+            self._record(max(amax, current))
         return encoded
 
     def clamp(self, source: Payload) -> Payload:
@@ -234,9 +235,8 @@ class ScalingMeta:
             self.history = [0.0, current, *earlier][:-1]
             self._counter.set([self._counter.get()[0] + 1])
 
-    def follow(self, weight: torch.Tensor) -> None:
+    def follow(self, version: int | None) -> None:
         """A period lasts until the weight changes, so a recomputation falls in its forward's."""
-        version = None if weight.is_inference() else weight._version
         if self._weight_version not in (None, version):
             self.advance()
         self._weight_version = version

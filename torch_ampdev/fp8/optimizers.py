@@ -81,9 +81,11 @@ class LBAdamW(LBOptimizer):
         """After an error, no parameter and no state has changed."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        for group in self.param_groups:
-            check_group(group)
-        update.step(self.param_groups, self.state)
+        # Otherwise each look at a scaled tensor's shape or device would be a call into Python.
+        with torch._C.DisableTorchFunctionSubclass():
+            for group in self.param_groups:
+                check_group(group)
+            update.step(self.param_groups, self.state)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
