@@ -24,6 +24,8 @@ class _OptimizersMethod:
         self._name = name
 
     def __get__(self, parameter: object, owner: type | None = None) -> Any:
+        if parameter is None:
+            return self
         optimizer = _optimizers.get(id(parameter))
         if optimizer is None:
             raise AttributeError(f"No FP8 optimizer holds this tensor, so it has no {self._name}.")
