@@ -266,7 +266,8 @@ void GraphNodes::finish() {
 void GraphNodes::warn_of_lost_memory() {
   if (has_warned_) return;
   for (const auto& [key, memory] : memory_) {
-    if (!memory.place->is_lost) continue;
+    // Inductor's trees replay a compiled graph on new inputs, if those have the old addresses.
+    if (!memory.place->is_lost || memory.first_op == "ampdev::call") continue;
     runtime::warn_of_hazard(c10::str(
         "A CUDA graph is replayed on freed memory: ", memory.storage.nbytes(), " bytes that its ",
         memory.first_op, " uses, which another tensor may have by now. Keep each tensor that the ",

@@ -109,6 +109,22 @@ def test_a_side_stream_allocates_in_the_pool(capture, gpu, device):
     assert not torch.cat(others).any()
 
 
+def test_another_private_pool_inside_a_capture_is_not_given_away(capture, device):
+    def in_pool():
+        _C.open_route(0, (0, 10**9), True, False)
+        doubled = x * 2
+        _C.close_route(0, (0, 10**9))
+        _C.release_pool(0, (0, 10**9))
+        return doubled + 1
+
+    x = torch.ones(4, device=device)
+    graph, y = capture(in_pool)
+    others = [torch.zeros(4, device=device) for _ in range(20)]
+    graph.replay()
+    assert y.tolist() == [3] * 4
+    assert not torch.cat(others).any()
+
+
 def test_a_replay_on_freed_memory_is_a_hazard_and_no_crash(capture, gpu, device):
     inputs = [torch.ones(1 << 20, device=device)]
     graph, _ = capture(lambda: inputs[0].add_(1).sum())

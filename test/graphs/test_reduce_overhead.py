@@ -92,6 +92,14 @@ def test_ops_that_wait_only_in_eager_are_graphed(device, replays):
     assert len(replays) == (3 if IS_CUDA else 0)
 
 
+def test_a_static_input_may_come_back_at_the_same_address(device):
+    compiled = reduce_overhead(lambda weight: weight * 2)
+    for value in range(5):
+        weight = nn.Parameter(torch.full((777,), float(value), device=device), requires_grad=False)
+        assert compiled(weight).eq(2 * value).all()
+        del weight
+
+
 def test_each_size_gets_a_graph(device):
     compiled = reduce_overhead(lambda x: x.cumsum(0) / len(x), dynamic=True)
     for size in (3, 3, 3, 5, 5, 5, 3):

@@ -53,6 +53,7 @@ class CUDAGraph:
                 "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, got "
                 f"{capture_error_mode}"
             )
+        pool = getattr(pool, "id", pool)  # From torch 2.14, it may be a MemPool.
         if pool is None or pool == (0, 0):
             pool = next(_pool_numbers), 0
         self._graph.begin_capture(pool)
