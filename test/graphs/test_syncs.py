@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from torch_ampdev import amp
+from torch_ampdev import amp, fp8
 
 
 @pytest.fixture
@@ -66,3 +66,18 @@ def test_the_scaler_syncs_once_in_a_step(count, device, gradient, dynamic, fused
     is_skipped = gradient == torch.inf
     assert [weight[0].item() for weight in weights] == [is_skipped] * 3
     assert scaler.get_scale() == (2 if is_skipped and dynamic else 4)
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_the_fp8_optimizers_add_no_sync(count, device, level, kind, is_scaled):
+    model = nn.Sequential(nn.Linear(16, 16), nn.LayerNorm(16)).to(device)
+    model, optimizer = fp8.initialize(model, kind(model.parameters()), level)
+    scaler = amp.GradScaler(init_scale=4, enabled=is_scaled)
+    for _ in range(2):
+        before = model[1].weight.detach().clone()
+        scaler.scale(model(torch.randn(16, 16, device=device)).square().mean()).backward()
+        assert (count(lambda: scaler.step(optimizer)), count(scaler.update)) == (is_scaled, 0)
+        assert not torch.equal(model[1].weight, before)
+        optimizer.zero_grad()
