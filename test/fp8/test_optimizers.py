@@ -4,13 +4,9 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from torch_ampdev import ampdev
 from torch_ampdev.fp8 import DSAdam, Dtypes, FP8Linear, LBAdam, LBAdamW, clip_grad_norm_
-
-aten = torch.ops.aten
 
 FP32_MOMENTS = {"exp_avg_dtype": torch.float32, "exp_avg_sq_dtype": torch.float32}
 
@@ -172,24 +168,6 @@ def test_views_of_a_scaled_tensor_are_updated_and_the_rest_is_not(device):
     assert whole[1].tolist() == [3, 4]
 
 
-class Waits(TorchDispatchMode):
-    """Lists the ops that carry values between the host and the device."""
-
-    def __init__(self):
-        super().__init__()
-        self.ops = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if any(kind is not torch.Tensor for kind in types):
-            return NotImplemented
-        result = func(*args, **kwargs or {})
-        places = {t.device.type for t in tree_leaves((args, result)) if torch.is_tensor(t)}
-        carries = func.overloadpacket in (aten._local_scalar_dense, aten.lift_fresh, aten.equal)
-        if len(places) > 1 or (carries and places != {"cpu"}):
-            self.ops.append(func)
-        return result
-
-
 def test_unscaling_clipping_and_a_step_do_not_wait_for_the_device(device):
     layer = FP8Linear(4, 4)
     layer(torch.ones(4, device=device)).sum().backward()
@@ -197,11 +175,13 @@ def test_unscaling_clipping_and_a_step_do_not_wait_for_the_device(device):
     found_inf, half = torch.zeros((), device=device), torch.full((), 0.5, device=device)
     layer.weight.meta.cuda().scale_inv.mul_(1)
     before = layer.weight.float()
-    with Waits() as waits:
+    ampdev.set_sync_debug_mode("error")
+    try:
         torch._amp_foreach_non_finite_check_and_unscale_([layer.weight.grad], found_inf, half)
         clip_grad_norm_(layer.parameters(), 1.0)
         optimizer.step(), optimizer.step()
-        assert waits.ops == []
-        half.item()
-    assert len(waits.ops) == 1
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            half.item()
+    finally:
+        ampdev.set_sync_debug_mode("default")
     assert_close(layer.weight.float(), before - 1, rtol=0, atol=0.05)
