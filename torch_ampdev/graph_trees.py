@@ -66,6 +66,10 @@ def _devices_in(nodes: Any) -> set[torch.device]:
 
 def _can_be_graphed(graph: GraphModule, inputs: list[Any]) -> bool:
     """If not, it says why as Inductor does. CPU constants inside the graph do no harm."""
+    for each in graph.graph.nodes:
+        # A Triton kernel's results. Inductor has removed these by the time of its own check.
+        if isinstance(each.meta.get("val"), dict):
+            each.meta["val"] = list(each.meta["val"].values())
     ends = [*graph.graph.find_nodes(op="placeholder"), *utils.output_node(graph).all_input_nodes]
     cards = {device for device in _devices_in(graph.graph.nodes) if device.type == "cuda"}
     if len(cards) != 1:
@@ -74,6 +78,8 @@ def _can_be_graphed(graph: GraphModule, inputs: list[Any]) -> bool:
         reason = "cpu device"
     elif not all(isinstance(value, torch.Tensor | torch.SymInt | int) for value in inputs):
         reason = "non-Tensor inputs"
+    elif any(isinstance(child, GraphModule) for child in graph.children()):
+        reason = "control flow"
     elif node := utils.get_first_incompatible_cudagraph_node(graph):
         reason = f"incompatible op ({node.name})"
     else:

@@ -48,6 +48,17 @@ def test_a_graph_replays_a_kernel_on_the_same_addresses(x):
         assert torch.equal(out, x + x * 2)
 
 
+def test_reduce_overhead_replays_a_kernel(x):
+    @torch.compile(mode="reduce-overhead")
+    def triple(x):
+        out = torch.empty_like(x)
+        add[(3,)](x, x * 2, out, 40, BLOCK=16)
+        return out
+
+    for _ in range(4):
+        assert torch.equal(triple(x.normal_()), x + x * 2)
+
+
 def test_a_kernel_writes_through_a_view_and_leaves_the_rest(x):
     out = torch.zeros(50, device=x.device)
     add[blocks(40)](x, x, out[5:], 40, BLOCK=16)

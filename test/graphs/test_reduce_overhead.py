@@ -100,6 +100,12 @@ def test_a_static_input_may_come_back_at_the_same_address(device):
         del weight
 
 
+def test_a_condition_on_the_device_is_asked_each_time(device):
+    compiled = reduce_overhead(lambda x: torch.cond(x.sum() > 0, lambda: x * 2, lambda: x * 3))
+    for value in (1.0, 1.0, 1.0, -1.0):
+        assert compiled(torch.full((), value, device=device)).item() == (2 if value > 0 else -3)
+
+
 def test_each_size_gets_a_graph(device):
     compiled = reduce_overhead(lambda x: x.cumsum(0) / len(x), dynamic=True)
     for size in (3, 3, 3, 5, 5, 5, 3):
