@@ -5,6 +5,7 @@
 #include "bridge/registration.h"
 #include "distributed/ddp_timer.h"
 #include "kernels/isa.h"
+#include "observers/race_checker.h"
 #include "runtime/allocator.h"
 #include "runtime/autograd_threads.h"
 #include "runtime/guard.h"
@@ -37,6 +38,7 @@ void initialize() {
     runtime::register_profiler();
     bridge::register_ops();
     distributed::register_ddp_timer();
+    if (ampdrv::settings().checks_races) observers::start_race_checker();
     runtime::start_missing_autograd_threads();
     return true;
   }();

@@ -32,11 +32,14 @@ def _autocast_is_left_as_found():
 
 
 @pytest.fixture(autouse=True)
-def _failed_asserts_are_forgotten():
-    """Otherwise the next test to use the device would get the hazard."""
+def _the_device_is_left_sound_and_idle():
+    """Otherwise the next test to use it would get the hazard of an assert, or of a race."""
     yield
     if package := sys.modules.get("torch_ampdev"):
         package._C.forget_failed_assert()
+        if package.ampdev.is_initialized():
+            for index in range(package.ampdev.device_count()):
+                package.ampdev.synchronize(index)
 
 
 @pytest.fixture

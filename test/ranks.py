@@ -9,7 +9,7 @@
 The body runs on both ranks, once for each identity, in an initialized default group: "gloo" as
 "ampdev" and "nccl" as "cuda". It may take `rank` and `device` (the rank's own, with its index), and
 any parameters that can be pickled. Put `parametrize` above `on_ranks`, and define the test at the
-top level of its module. After a failure the next test gets new ranks.
+top level of its module. A race is an error. After a failure the next test gets new ranks.
 """
 
 import atexit
@@ -23,6 +23,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -158,6 +159,7 @@ def _serve(rank, connection, folder):
             wanted = inspect.signature(function).parameters
             given = {"rank": rank, "device": device} | arguments
             torch.manual_seed(0)
+            warnings.filterwarnings("error", "A race", torch_ampdev.HazardWarning)
             function(**{key: value for key, value in given.items() if key in wanted})
         except (Exception, pytest.fail.Exception):
             connection.send(traceback.format_exc())

@@ -51,8 +51,12 @@ def refuse(error: Exception) -> None:
     _C.warn_of_refusal(str(error))
 
 
+def _is_users_file(name: str) -> bool:
+    return not name.startswith(_NOT_THE_USERS)
+
+
 def _outside_torch(frame: FrameType | None) -> FrameType | None:
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame and not _is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 
@@ -73,3 +77,4 @@ def _users_line() -> str:
 
 
 _C.set_hazard_handlers(warn, _users_line, raise_by_name)
+_C.set_frame_finders(_is_users_file, _users_frame)

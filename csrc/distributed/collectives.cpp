@@ -8,6 +8,7 @@
 #include "bridge/tables.h"
 #include "distributed/host_buffers.h"
 #include "distributed/nccl_checks.h"
+#include "distributed/stream_order.h"
 #include "distributed/transfers.h"
 #include "distributed/work.h"
 #include "runtime/devices.h"
@@ -105,11 +106,14 @@ class Collective {
 
   bridge::Stack launch(const bridge::Arguments& call) const {
     runtime::mark_in_use();
+    if (is_async(call)) runtime::note_overlap();
     if (!bridge::is_intercepted()) return run(call);
-    const Tensors tensors = Request(call).tensors();
+    const Request request(call);
+    const Tensors tensors = request.tensors();
     const c10::Device device =
         tensors.empty() || tensors[0].is_cpu() ? runtime::current_device() : tensors[0].device();
-    return bridge::submit({call, effects_, device, std::bind_front(&Collective::run, this)});
+    return submit_collective({call, effects_, device, std::bind_front(&Collective::run, this)},
+                             request);
   }
 
  private:

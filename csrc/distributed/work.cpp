@@ -19,8 +19,10 @@ class DeviceWork final : public c10d::Work {
 
   bool isCompleted() override {
     const auto is_completed = [](const auto& part) { return part->work->isCompleted(); };
-    return Work::isCompleted() || (std::ranges::all_of(parts_, is_completed) &&
-                                   std::ranges::all_of(earlier(), is_completed));
+    const bool is_done = Work::isCompleted() || (std::ranges::all_of(parts_, is_completed) &&
+                                                 std::ranges::all_of(earlier(), is_completed));
+    if (is_done) end.finish();
+    return is_done;
   }
   bool isSuccess() const override { return !exception(); }
   std::exception_ptr exception() const override {
@@ -42,6 +44,8 @@ class DeviceWork final : public c10d::Work {
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
+    end.wait();
+    if (timeout != kNoTimeout) end.finish();  // NCCL then makes the host wait.
     if (!Work::isCompleted()) {
       if (!wait_for(parts_, timeout) || !wait_for(earlier(), timeout)) return false;
       finish();
@@ -56,6 +60,7 @@ class DeviceWork final : public c10d::Work {
     auto future = c10::make_intrusive<Future>(c10::ListType::ofTensors());
     try {
       wait(kNoTimeout);
+      end.finish();  // Which streams wait for the future cannot be seen.
       future->markCompleted(results_);
     } catch (const std::exception&) {
       future->setError(std::current_exception());
@@ -68,6 +73,8 @@ class DeviceWork final : public c10d::Work {
     future->markCompleted(static_cast<int64_t>(result_of(getFuture()->exception_ptr())));
     return future;
   }
+
+  WorkEnd end;
 
  private:
   InFlights earlier() const { return position_ ? queued_before(*position_) : InFlights(); }
@@ -85,11 +92,15 @@ WorkPtr make_device_work(InFlights parts, Tensors results, std::optional<Positio
   return c10::make_intrusive<DeviceWork>(std::move(parts), std::move(results), position, type);
 }
 
+void set_end(c10d::Work& work, WorkEnd end) { static_cast<DeviceWork&>(work).end = std::move(end); }
+
 WorkPtr end_coalescing(GroupId group) {
   InFlights parts = close_batch(group);
   check_transfers_to_self_are_matched(group);
-  return c10::make_intrusive<DeviceWork>(std::move(parts), Tensors(), next_position(group),
-                                         c10d::OpType::COALESCED);
+  auto work = c10::make_intrusive<DeviceWork>(std::move(parts), Tensors(), next_position(group),
+                                              c10d::OpType::COALESCED);
+  work->end = end_of_group(group);
+  return work;
 }
 
 }  // namespace torch_ampdev::distributed

@@ -20,21 +20,6 @@ const bridge::Selector kStructuralOps{{"empty", "empty_strided", "set", "is_set_
 // These are composites, but reach the values without another dispatch.
 const bridge::Selector kComputingComposites{{"convolution", "convolution_backward"}};
 
-bool touches_cpu_values(const c10::OperatorHandle& op) {
-  const c10::OperatorName& name = op.operator_name();
-  const bool has_kernel = op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
-  if (name.getNamespace() == "c10d") {
-    return has_kernel && op.schema().argumentIndexWithName("process_group");
-  }
-  const std::string_view family = bridge::family_of(name);
-  const bool is_view = std::ranges::any_of(op.schema().returns(), [](const c10::Argument& result) {
-    return result.alias_info() && !result.alias_info()->isWrite();
-  });
-  return name.getNamespace() == "aten" && !is_view && !kStructuralOps.matches(family) &&
-         (has_kernel || (name.overload_name.empty() &&
-                         (name.name == "aten::copy_" || kComputingComposites.matches(family))));
-}
-
 bool is_left_to_stock(const bridge::Arguments& call, size_t small_bytes) {
   bool is_small = true, is_plain = true;
   int64_t most = 0, second = 0;
@@ -116,16 +101,35 @@ class IgnoredWarnings final : private c10::WarningHandler {
 
 }  // namespace
 
+bool touches_cpu_values(const c10::OperatorHandle& op) {
+  const c10::OperatorName& name = op.operator_name();
+  const bool has_kernel = op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
+  if (name.getNamespace() == "c10d") {
+    return has_kernel && op.schema().argumentIndexWithName("process_group");
+  }
+  const std::string_view family = bridge::family_of(name);
+  const bool is_view = std::ranges::any_of(op.schema().returns(), [](const c10::Argument& result) {
+    return result.alias_info() && !result.alias_info()->isWrite();
+  });
+  return name.getNamespace() == "aten" && !is_view && !kStructuralOps.matches(family) &&
+         (has_kernel || (name.overload_name.empty() &&
+                         (name.name == "aten::copy_" || kComputingComposites.matches(family))));
+}
+
+void replace_kernel(const c10::OperatorHandle& op, c10::DispatchKey key,
+                    std::function<void(const bridge::Arguments&, bridge::Stack&)> kernel) {
+  const IgnoredWarnings quiet;
+  bridge::device_ops().install(op.operator_name(), key, bridge::make_boxed(std::move(kernel)));
+}
+
 void intercept_cpu_ops(bridge::Interceptor interceptor, size_t small_bytes) {
   const auto& kept = *new bridge::Interceptor(std::move(interceptor));
-  const IgnoredWarnings quiet;
   for (const c10::OperatorHandle& op : bridge::all_ops()) {
     if (!touches_cpu_values(op)) continue;
-    bridge::device_ops().install(
-        op.operator_name(), c10::DispatchKey::CPU,
-        bridge::make_boxed(
-            [kernel = std::make_shared<WrappedCpuKernel>(op, kept, small_bytes)](
-                const bridge::Arguments& call, bridge::Stack& stack) { (*kernel)(call, stack); }));
+    replace_kernel(
+        op, c10::DispatchKey::CPU,
+        [kernel = std::make_shared<WrappedCpuKernel>(op, kept, small_bytes)](
+            const bridge::Arguments& call, bridge::Stack& stack) { (*kernel)(call, stack); });
   }
 }
 

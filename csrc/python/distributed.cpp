@@ -32,6 +32,8 @@ void bind_distributed(pybind11::module_& module) {
   module.def("end_coalescing", &end_coalescing, WithoutGil());
   module.def("group_error", [](GroupId group) { return static_cast<int>(result_of_group(group)); });
   module.def("close_group", &close_group, WithoutGil());
+  module.def("note_group_finished",
+             torch::wrap_pybind_function([](GroupId group) { end_of_group(group).finish(); }));
 }
 
 }  // namespace torch_ampdev::python

@@ -7,6 +7,7 @@
 #include "runtime/devices.h"
 #include "runtime/generator.h"
 #include "runtime/identity.h"
+#include "runtime/streams.h"
 
 namespace torch_ampdev::python {
 namespace {
@@ -34,9 +35,12 @@ void bind_runtime(pybind11::module_& module) {
     return pybind11::reinterpret_steal<pybind11::object>(
         THPGenerator_initDefaultGenerator(runtime::default_generator(index)));
   });
-  module.def("elapsed_time", [](pybind11::handle start, pybind11::handle end) {
-    return unpack_event(start).elapsedTime(unpack_event(end));
-  });
+  module.def("elapsed_time",
+             torch::wrap_pybind_function([](pybind11::handle start, pybind11::handle end) {
+               return unpack_event(start).elapsedTime(unpack_event(end));
+             }));
+  module.attr("POOLED_STREAMS") = runtime::kPriorities * runtime::kStreamsInPool;
+  module.def("stream_priority", &runtime::priority_of);
 }
 
 }  // namespace torch_ampdev::python

@@ -75,7 +75,7 @@ bool charge_block(c10::DataPtr& block, c10::Device device, size_t bytes,
   }
   charge.settle(data, receipt);
   if (BlockListener* listener = block_listener; listener && receipt.bytes != 0) {
-    listener->on_charge(data, device, receipt.address, bytes);
+    listener->on_charge(data, device, receipt.address);
   }
   return !receipt.is_foreign;
 }
@@ -121,7 +121,8 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     for (int index = 0; index < device_count(); ++index) note_finished(resolve_device(index));
   }
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    if (BlockListener* listener = block_listener) listener->on_record_stream(data.get(), stream);
+    if (BlockListener* listener = block_listener)
+      listener->on_record_stream(data.get(), data.device(), stream);
     pool::record_stream(data.get(),
                         stream.device() == data.device() ? ledger_stream(stream.id()) : -1);
   }

@@ -12,8 +12,8 @@ class BlockListener {
   virtual ~BlockListener() = default;
 
   // The block now has this address in the device's ledger. It may throw.
-  virtual void on_charge(const void* data, c10::Device device, uint64_t address, size_t bytes) = 0;
-  virtual void on_record_stream(const void* data, c10::Stream stream) = 0;
+  virtual void on_charge(const void* data, c10::Device device, uint64_t address) = 0;
+  virtual void on_record_stream(const void* data, c10::Device device, c10::Stream stream) = 0;
   // Of any block of the pool's, or a pinned one, before it can be used again.
   virtual void on_release(const void* data) = 0;
 };

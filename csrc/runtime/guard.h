@@ -9,6 +9,9 @@ void register_guard();
 
 // This thread's, on a device that exists.
 c10::StreamId current_stream_id(c10::DeviceIndex index);
+inline c10::Stream current_stream(c10::Device device) {
+  return c10::Stream(c10::Stream::UNSAFE, device, current_stream_id(device.index()));
+}
 
 // Sets what synchronizing a device waits for. Only collectives outlast the call that starts them.
 void on_synchronize(void (*wait)(c10::DeviceIndex));

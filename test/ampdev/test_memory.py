@@ -121,6 +121,8 @@ def test_pinned_memory(device):
     assert pinned.is_pinned()
     assert pinned[3:].is_pinned()
     assert torch.empty(4, pin_memory=True).is_pinned()
-    assert pinned.to(device, non_blocking=True).to("cpu", non_blocking=True).equal(plain)
+    returned = pinned.to(device, non_blocking=True).to("cpu", non_blocking=True)
+    ampdev.synchronize()
+    assert returned.equal(plain)
     with pytest.raises(RuntimeError, match="only dense CPU tensors can be pinned"):
         plain.to(device).pin_memory()

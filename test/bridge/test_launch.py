@@ -51,6 +51,7 @@ def test_a_launch_has_the_devices_own_tensors_and_stream(device):
     module = torch.get_device_module(device)
     a, b = torch.ones(2, 3, device=f"{device}:1")
     stream = module.Stream(a.device)
+    module.synchronize(a.device)
     with recorded() as launches, module.stream(stream):
         a.add_(b)
     [launch] = launches

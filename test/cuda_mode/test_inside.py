@@ -21,7 +21,7 @@ def run_in_cuda_mode(*folders):
 
 
 def test_torch_cuda_works_in_cuda_mode():
-    run_in_cuda_mode("cuda_mode/inside")
+    run_in_cuda_mode("cuda_mode/inside", "races/test_programs.py")
 
 
 @pytest.mark.slow

@@ -224,6 +224,7 @@ def test_aborting_a_group_abandons_its_transfers(rank):
 def test_async_save_keeps_the_values_that_it_staged(rank, tmp_path, stages_in_a_thread):
     group, name = dist.new_group(backend="gloo"), f"weight{rank}"
     state = {name: ones(4) + rank}
+    torch.accelerator.synchronize()  # The stager's stream waits for no other.
     stager = DefaultStager() if stages_in_a_thread else None
     saving = dcp.async_save(state, checkpoint_id=tmp_path, process_group=group, async_stager=stager)
     if stager:

@@ -36,6 +36,13 @@ KINDS = [
         products/attention-empty_rows-default-bfloat16
         mistakes/dtypes_attention_float_mask
         reports/half_attention_with_float_causal_mask
+        reports/pinned_buffer_refilled_during_its_upload
+        streams/racy_[default_to_side|side_to_default|side_to_side|overwrite_while_read]
+        streams/racy_[wait_in_the_wrong_direction|synchronize_the_wrong_stream|item_of_side_work]
+        streams/racy_event_[never_recorded|recorded_too_early]
+        streams/racy_[download|download_with_to|pinned_buffer_reused|free_while_read]
+        streams/racy_prefetcher_without_[wait|record_stream]
+        streams/racy_backward_called_on_a_side_stream
         """,
     ),
     Kind(
@@ -124,11 +131,6 @@ KINDS = [
         Verdict.VALUE,
         "the order of a reduction decides which of 0 and -0 is the larger",
         "mistakes/edge_signed_zeros",
-    ),
-    Kind(
-        Verdict.RAISES_ONLY_HERE,
-        "ops are synchronous",
-        "reports/pinned_buffer_refilled_during_its_upload",
     ),
     Kind(
         Verdict.VALUE,

@@ -26,6 +26,7 @@ SUITES = (
     "api",
     "features",
     "triton_kernels",
+    "streams",
 )
 
 # Last bits decide a few verdicts, so every x86 host runs the same kernels.
@@ -67,6 +68,8 @@ def judge_suite(suite, recorded, outcomes):
         is_garbage = kind and kind.worst == Verdict.HAZARD
         if is_garbage and found.verdict in _WRONG_NUMBERS and "_hazards" in here:
             found = Finding(Verdict.HAZARD, here["_hazards"][0])
+        elif suite == "streams" and "_hazards" in here:
+            found = max(found, Finding(Verdict.WARNING, here["_hazards"][0]))  # A false alarm.
         findings[name] = found
     return findings
 

@@ -19,7 +19,7 @@ RECORDINGS = {suite: recording.load(recording.H100, suite) for suite in SUITES}
 # Each suite's share takes a few seconds. Triton comes only with a CUDA build of torch.
 SAMPLE = collections.defaultdict(lambda: 0.1, ops=0.04, training=0.04, triton_kernels=0)
 
-# The most that may differ. The two reports need streams and graphs.
+# The most that may differ.
 LIMITS = {
     "ops": 0.004,
     "numerics": 0.015,
@@ -27,7 +27,8 @@ LIMITS = {
     "random_numbers": 0.03,
     "mistakes": 0.1,
     "training": 0.04,
-    "reports": 2 / 14,
+    "reports": 0,
+    "streams": 0,
     "graphs": 5 / 62,
     "syncs": 6 / 198,
 }

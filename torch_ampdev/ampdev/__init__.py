@@ -2,7 +2,7 @@
 
 from torch_ampdev._compat import accelerator as _accelerator
 from torch_ampdev._native import _C
-from torch_ampdev.ampdev import amp
+from torch_ampdev.ampdev import amp, streams
 from torch_ampdev.ampdev.autocast_state import (
     get_amp_supported_dtype,
     get_autocast_dtype,
@@ -67,6 +67,7 @@ from torch_ampdev.ampdev.random import (
 )
 from torch_ampdev.ampdev.streams import (
     Event,
+    ExternalStream,
     Stream,
     StreamContext,
     current_stream,
@@ -98,6 +99,7 @@ __all__ = [
     "DeviceProperties",
     "DoubleTensor",
     "Event",
+    "ExternalStream",
     "FloatTensor",
     "HalfTensor",
     "IntTensor",
@@ -170,5 +172,6 @@ __all__ = [
 
 # torch looks these up by name. Checkpointing replays dropout only if `_initialized` is true.
 _initialized = True
+_sleep = streams._sleep
 _is_in_bad_fork = _C.is_in_bad_fork
 _lazy_init = _accelerator.lazy_init

@@ -34,7 +34,7 @@ def set_device(device: DeviceLike) -> None:
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Ops run synchronously, so this has only collectives to wait for."""
+    """Wait for all of a device's streams."""
     torch._C._accelerator_synchronizeDevice(existing_index(device))
 
 

@@ -1,29 +1,33 @@
-"""Streams and events. Ops are synchronous: a stream is a name, and an event measures real time."""
+"""Streams and events. Ops run at once, so these only say what order a GPU would keep."""
 
 import ctypes
 from typing import Any
 
 import torch
 
+from torch_ampdev._hazards import refuse
 from torch_ampdev._native import _C, device_type
 from torch_ampdev.ampdev._utils import DeviceLike, existing_device, existing_index
 from torch_ampdev.ampdev.devices import current_device
+from torch_ampdev.ampdev.models import get_device_properties
 
 # `cuda_stream` stands for an address. CUDA and DLPack give the smallest numbers special meanings.
 STREAM_HANDLE_STEP = 256
 _IPC_HANDLE_BYTES = 64
 
-_priorities: dict[int, int] = {}  # By stream id, for those that have one.
-
 
 class Stream(torch.Stream):
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: Any) -> "Stream":
-        """A new stream, or the one with the given `stream_id`, `device_index` and `device_type`."""
+        """The next of a pool, or the one with a `stream_id`, `device_index` and `device_type`."""
+        if isinstance(device, int) and device < 0:
+            device = None
         arguments = identity or {"device": existing_device(device), "priority": priority}
-        stream = super().__new__(cls, **arguments)
-        if priority < 0:
-            _priorities[stream.stream_id] = max(priority, cls.priority_range()[1])
-        return stream
+        return super().__new__(cls, **arguments)
+
+    def __repr__(self) -> str:
+        return (
+            f"<torch.{device_type}.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+        )
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -32,7 +36,7 @@ class Stream(torch.Stream):
 
     @property
     def priority(self) -> int:
-        return _priorities.get(self.stream_id, 0)
+        return _C.stream_priority(self.stream_id)
 
     @property
     def cuda_stream(self) -> int:
@@ -51,8 +55,26 @@ class Stream(torch.Stream):
         return event
 
 
+class ExternalStream(Stream):
+    """The stream whose `cuda_stream` is `stream_ptr`. No other library can have made one."""
+
+    def __new__(cls, stream_ptr: int, device: DeviceLike = None) -> "ExternalStream":
+        stream_id, rest = divmod(stream_ptr, STREAM_HANDLE_STEP)
+        if rest or not 0 <= stream_id <= _C.POOLED_STREAMS:
+            raise NotImplementedError(
+                f"{stream_ptr:#x} is not the cuda_stream of one of torch's streams. Raw CUDA "
+                "handles cannot work on torch_ampdev's emulated GPU. Use the library's plain "
+                "PyTorch path."
+            )
+        like = current_stream(device)
+        return torch.Stream.__new__(
+            cls, stream_id=stream_id, device_index=like.device_index, device_type=like.device_type
+        )
+
+
 class Event(torch.Event):
     _is_interprocess: bool
+    _is_timed: bool
 
     def __new__(
         cls,
@@ -64,8 +86,31 @@ class Event(torch.Event):
     ) -> "Event":
         options.update(enable_timing=enable_timing, blocking=blocking, interprocess=interprocess)
         event = super().__new__(cls, torch.device(device_type), **options)
-        event._is_interprocess = interprocess and not enable_timing
+        event._is_interprocess, event._is_timed = interprocess, enable_timing
         return event
+
+    def __repr__(self) -> str:
+        state = f"{self.cuda_event:#x}" if self.cuda_event else "uninitialized"
+        return f"<torch.{device_type}.Event {state}>"
+
+    @property
+    def device(self) -> torch.device | None:  # type: ignore[override]
+        """A CUDA event has none until it is recorded."""
+        return super().device if self.cuda_event or device_type != "cuda" else None
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_event)
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        if self._is_interprocess and self._is_timed:
+            refuse(
+                torch.AcceleratorError(
+                    "CUDA error: invalid argument\nAn event cannot have both enable_timing and "
+                    "interprocess."
+                )
+            )
+        super().record(stream)
 
     @property
     def cuda_event(self) -> int:
@@ -74,12 +119,12 @@ class Event(torch.Event):
 
     def ipc_handle(self) -> bytes:
         """For `from_ipc_handle`. It carries no state, since a recorded event is always complete."""
-        if not self._is_interprocess:
+        if not self._is_interprocess or self._is_timed:
             raise torch.AcceleratorError(
                 "CUDA error: invalid resource handle\nOnly an event made with interprocess=True, "
                 "and without enable_timing, can be sent to another process."
             )
-        if self.device.index is None:
+        if not self.cuda_event:
             self.record()  # It gives the event its device.
         return bytes(_IPC_HANDLE_BYTES)
 
@@ -121,6 +166,11 @@ def set_stream(stream: torch.Stream | None) -> None:
     """Select a stream and its device. `None` does nothing."""
     if stream is not None:
         torch.accelerator.set_stream(stream)
+
+
+def _sleep(cycles: int) -> None:
+    """Keep the current stream busy for so many cycles of the card's clock."""
+    _C.sleep(cycles / (get_device_properties(current_device()).clock_rate * 1000))
 
 
 def is_current_stream_capturing() -> bool:

@@ -47,7 +47,5 @@ def _refuse_driver_features() -> None:
         _cuda_cudaCachingAllocator_enable=lambda is_on: None if is_on else raw(),
         _cuda_getCurrentBlasHandle=raw,
         _cuda_getCurrentSolverHandle=raw,
-        _cuda_getStreamFromExternal=raw,
         _cuda_changeCurrentAllocator=raw,
     )
-    replace(torch.cuda.ExternalStream, __new__=staticmethod(raw))

@@ -69,7 +69,7 @@ def _install_devices() -> None:
         _cuda_maybeExchangeDevice=_exchange_device,
         _cuda_canDeviceAccessPeer=ampdev.can_device_access_peer,
         _cuda_synchronize=ampdev.synchronize,
-        _cuda_sleep=_nothing,
+        _cuda_sleep=ampdev._sleep,
         _cuda_ipc_collect=_C.ipc_collect,
         _cuda_get_sync_debug_mode=ampdev.get_sync_debug_mode,
         _cuda_set_sync_debug_mode=ampdev.set_sync_debug_mode,
@@ -96,9 +96,16 @@ def _install_streams() -> None:
         _cuda_getCurrentStream=lambda i: identify(ampdev.current_stream(index_or_current(i))),
         _cuda_getDefaultStream=lambda i: identify(ampdev.default_stream(index_or_current(i))),
         _cuda_getCurrentRawStream=lambda i: ampdev.current_stream(index_or_current(i)).cuda_stream,
+        _cuda_getStreamFromExternal=lambda handle, i: identify(ampdev.ExternalStream(handle, i)),
         _cuda_setStream=lambda **identity: ampdev.set_stream(ampdev.Stream(**identity)),
     )
-    replace(torch.cuda, torch.cuda.streams, Stream=ampdev.Stream, Event=ampdev.Event)
+    replace(
+        torch.cuda,
+        torch.cuda.streams,
+        Stream=ampdev.Stream,
+        ExternalStream=ampdev.ExternalStream,
+        Event=ampdev.Event,
+    )
 
 
 def _install_generators() -> None:

@@ -1,4 +1,4 @@
-"""What a process group does for device tensors outside its collectives: batches, and its end."""
+"""What a process group does outside the collectives on device tensors: batches, barriers, its end."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch_ampdev._native import _C, device_type
 
 _stock: Any = {
     name: getattr(dist.ProcessGroup, name)
-    for name in ("_start_coalescing", "_end_coalescing", "shutdown", "abort")
+    for name in ("_start_coalescing", "_end_coalescing", "barrier", "shutdown", "abort")
 }
 
 
@@ -19,6 +19,7 @@ def install() -> None:
         dist.ProcessGroup,
         _start_coalescing=_start_coalescing,
         _end_coalescing=_end_coalescing,
+        barrier=_barrier,
         shutdown=_shutdown,
         abort=_abort,
     )
@@ -48,14 +49,23 @@ def _end_coalescing(group: Any, device_type: torch.device) -> Any:
     return _stock["_end_coalescing"](group, device_type)
 
 
+def _barrier(group: Any, *args: Any, **kwargs: Any) -> Any:
+    """gloo's is an op of the CPU's, but waits for all of the group's work."""
+    if not _is_nccl(group):
+        _C.note_group_finished(group._id())
+    return _stock["barrier"](group, *args, **kwargs)
+
+
 def _shutdown(group: Any, *args: Any, **kwargs: Any) -> None:
     """NCCL finishes what was started. gloo lets a program leave a receive unanswered."""
     kinds = _C.WorkKind
     awaited = [kinds.collective, kinds.send, kinds.receive] if _is_nccl(group) else [kinds.send]
     _C.close_group(group._id(), awaited)
+    _C.note_group_finished(group._id())
     _stock["shutdown"](group, *args, **kwargs)
 
 
 def _abort(group: Any, *args: Any, **kwargs: Any) -> None:
     _C.close_group(group._id(), [])
+    _C.note_group_finished(group._id())
     _stock["abort"](group, *args, **kwargs)

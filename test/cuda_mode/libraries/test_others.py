@@ -2,8 +2,10 @@
 
 import datasets
 import diffusers
+import diffusers.hooks
 import kornia
 import peft
+import pytest
 import tokenizers
 import torch
 import transformers
@@ -40,19 +42,41 @@ def test_trl_fine_tunes_in_bf16(watch, tiny_llama, tokens, trainer_options):
     assert last < first - 0.5
 
 
-def test_diffusers_samples_in_fp16_what_the_cpu_does(watch):
-    def sample(unet):
-        pipeline = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler())
-        seed = torch.Generator().manual_seed(0)
-        return pipeline(generator=seed, num_inference_steps=2, output_type="np").images
-
-    unet = diffusers.UNet2DModel(
+@pytest.fixture
+def unet():
+    return diffusers.UNet2DModel(
         sample_size=8,
         block_out_channels=(32, 32),
         layers_per_block=1,
         down_block_types=("DownBlock2D", "AttnDownBlock2D"),
         up_block_types=("AttnUpBlock2D", "UpBlock2D"),
     )
+
+
+@pytest.mark.parametrize("record_stream", [False, True])
+@pytest.mark.parametrize("level", ["block_level", "leaf_level"])
+def test_diffusers_offloads_on_a_stream_without_a_race(strict, unet, level, record_stream):
+    noise = torch.randn(1, 3, 8, 8)
+    with torch.no_grad():
+        expected = unet(noise, 1).sample
+        diffusers.hooks.apply_group_offloading(
+            unet,
+            torch.device("cuda"),
+            offload_type=level,
+            num_blocks_per_group=1,
+            use_stream=True,
+            record_stream=record_stream,
+        )
+        outputs = [unet(noise.cuda(), 1).sample for _ in range(3)]
+    assert_close(outputs, [expected] * 3, check_device=False, rtol=0, atol=0.02)
+
+
+def test_diffusers_samples_in_fp16_what_the_cpu_does(watch, unet):
+    def sample(unet):
+        pipeline = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler())
+        seed = torch.Generator().manual_seed(0)
+        return pipeline(generator=seed, num_inference_steps=2, output_type="np").images
+
     expected = sample(unet)
     seen = watch(unet.conv_out)
     with torch.autocast("cuda"):

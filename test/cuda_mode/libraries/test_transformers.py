@@ -68,7 +68,7 @@ def test_fine_tuning_and_resuming(watch, examples, tmp_path, option, dtype):
 
 
 @pytest.mark.parametrize("cache", ["offloaded", "offloaded_static"])
-def test_an_offloaded_cache_generates_the_same_tokens(tiny_llama, tokens, cache):
+def test_an_offloaded_cache_generates_the_same_tokens(strict, tiny_llama, tokens, cache):
     """The static one is compiled, and uses streams inside the compiled code."""
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_llama).cuda()
     expected = model.generate(tokens, max_new_tokens=3)

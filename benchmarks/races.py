@@ -1,0 +1,131 @@
+"""What the race checker adds to a step's CPU time, and to the memory of a long run.
+
+Each side has a process of its own, since the setting is read at import. They take turns.
+"""
+
+import multiprocessing
+import os
+import random
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from benchmarks import timing
+from benchmarks.gpt_step import CONFIG
+from examples.training import Trainer
+
+ROUNDS = 9
+LONG_RUN = 20_000
+MOST_GROWTH = 1 << 20
+
+
+def _tiny_ops(device: str) -> timing.Case:
+    tensor = torch.ones(4, device=device)
+    return lambda: [tensor.add_(1).sum().item() for _ in range(20_000)]
+
+
+def _gpt_step(device: str) -> timing.Case:
+    text = random.Random(0).randbytes(1 << 16)
+    return Trainer(text, CONFIG, device, torch.bfloat16, batch_size=4).step
+
+
+def _fsdp_step(device: str) -> timing.Case:
+    from torch.distributed.fsdp import fully_shard
+
+    # Two ranks make FSDP gather and scatter. With no real peer, no time goes on waiting for one.
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    layers = [nn.TransformerEncoderLayer(256, 4, 1024, 0, batch_first=True) for _ in range(4)]
+    model = nn.Sequential(*layers).to(device)
+    for module in (*layers, model):
+        fully_shard(module)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(4, 128, 256, device=device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def _prefetching_step(device: str) -> timing.Case:
+    side, source = torch.Stream(device), torch.ones(64).pin_memory()
+    main, total = torch.accelerator.current_stream(), torch.zeros(64, device=device)
+
+    def step() -> None:
+        with side:
+            batch = source.to(device, non_blocking=True)
+        main.wait_stream(side)
+        batch.record_stream(main)
+        total.add_(batch)
+
+    return step
+
+
+# With the most that each may take, as a multiple of its time with the checker off.
+CASES = {
+    "tiny ops on one stream": (_tiny_ops, 1.01),
+    "GPT step on one stream": (_gpt_step, 1.01),
+    "FSDP2 step": (_fsdp_step, 1.03),
+    "tiny prefetching step": (_prefetching_step, None),
+}
+
+
+def _serve(make: Callable[[str], timing.Case], pipe: Connection) -> None:
+    import torch_ampdev
+
+    torch.set_num_threads(1)
+    step = make(torch_ampdev.device_type)
+    while steps := pipe.recv():
+        start = time.process_time()
+        for _ in range(steps):
+            step()
+        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        pipe.send(((time.process_time() - start) / steps, peak_bytes))
+
+
+def _start(make: Callable[[str], timing.Case], setting: str) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    with mock.patch.dict(os.environ, AMPDEV_CHECK_RACES=setting):
+        context.Process(target=_serve, args=(make, theirs), daemon=True).start()
+    theirs.close()
+    return ours
+
+
+def _run(pipe: Connection, steps: int) -> tuple[float, int]:
+    """The seconds of a step, and the process's peak of memory."""
+    pipe.send(steps)
+    return pipe.recv()
+
+
+def main() -> bool:
+    rows, is_met = [], True
+    for name, (make, limit) in CASES.items():
+        off, on = _start(make, "0"), _start(make, "1")
+        steps = 2 if limit else 2000
+        _, *rounds = [(_run(off, steps)[0], _run(on, steps)[0]) for _ in range(1 + ROUNDS)]
+        ratio = statistics.median(checked / plain for plain, checked in rounds)
+        plain = statistics.median(plain for plain, _ in rounds)
+        rows.append([name, f"{1000 * plain:,.3f}", f"{ratio:.3f}x"])
+        if limit:
+            is_met &= timing.verdict(f"{name} within {limit}x", ratio <= limit)
+        else:
+            before = _run(on, 1)[1]
+            growth = _run(on, LONG_RUN)[1] - before
+            claim = f"{LONG_RUN:,} more steps take under 1 MiB ({growth // 1024} KiB)"
+            is_met &= timing.verdict(claim, growth < MOST_GROWTH)
+        off.send(0)
+        on.send(0)
+    timing.print_table(["", "unchecked ms", "ratio"], rows)
+    return is_met
