@@ -7,9 +7,11 @@
 #include "bridge/aliases.h"
 #include "bridge/launch.h"
 #include "bridge/observers.h"
+#include "bridge/syncs.h"
 #include "runtime/allocator.h"
 #include "runtime/devices.h"
 #include "runtime/generator.h"
+#include "runtime/recent_writes.h"
 #include "runtime/sharing.h"
 
 namespace torch_ampdev::bridge {
@@ -63,6 +65,9 @@ BridgedOp::BridgedOp(const c10::OperatorHandle& op, at::Layout layout)
       effects_(op),
       device_check_(op, effects_),
       asserts_(op, effects_),
+      is_aten_(op.operator_name().getNamespace() == "aten"),
+      may_wait_(may_wait(family_of(op.operator_name()))),
+      is_copy_(op.operator_name().name == "aten::copy_"),
       layout_(layout),
       entry_(find_entry(op, layout)),
       workspace_rule_(layout == at::kStrided ? workspaces().find(op.operator_name()) : nullptr) {
@@ -165,7 +170,27 @@ Stack BridgedOp::on_aliases(c10::ArrayRef<c10::IValue> arguments, Asserts::Run r
     host[index] =
         returned_arguments_[index] ? c10::IValue() : replace_tensors(host[index], to_device);
   }
+  if (runtime::recent_writes.is_on()) note_writes({op_, arguments}, host);
   return host;
+}
+
+void BridgedOp::note_writes(const Arguments& call, const Stack& results) const {
+  const bool may_order =
+      is_copy_ ? call.values[0].toTensor().device() != call.values[1].toTensor().device()
+               : may_wait_;
+  if (may_order || !is_aten_) return runtime::recent_writes.forget_all();
+  for (size_t position = 0; position < call.values.size(); ++position) {
+    if (!effects_.may_write(position) || !effects_.writes(call, position)) continue;
+    for_each_tensor(call.values[position], [&](const at::Tensor& tensor) {
+      runtime::recent_writes.add(tensor, op_.operator_name());
+    });
+  }
+  for (const c10::IValue& result : results) {
+    for_each_tensor(result, [&](const at::Tensor& tensor) {
+      const bool is_new = tensor.has_storage() && tensor.storage().use_count() == 1;
+      if (is_new) runtime::recent_writes.add(tensor, op_.operator_name());
+    });
+  }
 }
 
 void BridgedOp::run_on_host(const Call& call, Stack& stack, bool is_observed) const {

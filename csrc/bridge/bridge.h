@@ -30,12 +30,17 @@ class BridgedOp : public std::enable_shared_from_this<BridgedOp> {
   Stack recover(c10::ArrayRef<c10::IValue> arguments, const c10::Error& error) const;
   Stack on_aliases(c10::ArrayRef<c10::IValue> arguments, Asserts::Run run) const;
   void run_on_host(const Call& call, Stack& stack, bool is_observed) const;
+  void note_writes(const Arguments& call, const Stack& results) const;
   void put_returned_arguments(Stack& results, c10::ArrayRef<c10::IValue> arguments) const;
 
   c10::OperatorHandle op_;
   Effects effects_;
   DeviceCheck device_check_;
   Asserts asserts_;
+  // An op of another library may be unloaded, and its name with it.
+  bool is_aten_;
+  bool may_wait_;
+  bool is_copy_;
   at::Layout layout_;
   const HostEntry* entry_;
   const Workspaces::Rule* workspace_rule_;

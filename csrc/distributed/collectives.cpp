@@ -14,6 +14,7 @@
 #include "runtime/devices.h"
 #include "runtime/guard.h"
 #include "runtime/identity.h"
+#include "runtime/recent_writes.h"
 
 namespace torch_ampdev::distributed {
 namespace {
@@ -107,6 +108,7 @@ class Collective {
   bridge::Stack launch(const bridge::Arguments& call) const {
     runtime::mark_in_use();
     if (is_async(call)) runtime::note_overlap();
+    runtime::recent_writes.forget_all();  // Some make the host wait.
     if (!bridge::is_intercepted()) return run(call);
     const Request request(call);
     const Tensors tensors = request.tensors();

@@ -14,7 +14,7 @@ namespace torch_ampdev::observers {
 namespace {
 
 // A program with one stream is watched only for so many launches at a time, which costs it next
-// to nothing. At its start, since a small one makes its tensors before its second stream:
+// to nothing. At its start, so that a small one has lines for the ops before its second stream:
 constexpr int64_t kOpeningLaunches = 1000;
 // And after a timed event, to see an op that waits for it before elapsed_time:
 constexpr int64_t kLaunchesAfterTimer = 16;
@@ -38,6 +38,12 @@ class RaceChecker final : public runtime::StreamListener, public runtime::BlockL
     launches_left_ = std::max(launches_left_.load(), launches);
     if (was_watching) return;
     runtime::block_listener = this;
+    for (const auto& write : runtime::recent_writes.stop()) {
+      if (write.begin == write.end) continue;
+      const Touch touch = touch_of(write);
+      adopt(touch.block, touch.device);
+      update([&] { return apply({c10::Stream(c10::Stream::DEFAULT, touch.device), {touch}}); });
+    }
     bridge::add_interceptor(interceptor_);
   }
 
@@ -45,7 +51,7 @@ class RaceChecker final : public runtime::StreamListener, public runtime::BlockL
 
   void on_record(runtime::Event& event) override {
     if (event.is_timed) watch_for(kLaunchesAfterTimer);
-    if (!is_watching()) return;
+    if (!is_watching()) return runtime::recent_writes.forget_all();
     const auto note = std::make_shared<EventNote>();
     if (event.is_timed) note->line = users_line();
     event.notes.emplace_back(this, note);
@@ -78,7 +84,8 @@ class RaceChecker final : public runtime::StreamListener, public runtime::BlockL
   }
 
   void on_finished(const runtime::Awaited& work) override {
-    if (is_watching()) update([&] { return finish(work); });
+    if (!is_watching()) return runtime::recent_writes.forget_all();
+    update([&] { return finish(work); });
   }
 
   void on_charge(const void* data, c10::Device device, uint64_t address) override {
@@ -212,6 +219,7 @@ class RaceChecker final : public runtime::StreamListener, public runtime::BlockL
     runtime::block_listener = nullptr;
     detector_.forget_all();
     segments_freed_ = {};
+    if (!ampdrv::settings().is_shapes_only) runtime::recent_writes.start();
     follow_pinned_memory();
   }
 

@@ -16,7 +16,8 @@ std::string stream_name(std::optional<c10::Stream> stream) {
 }
 
 std::string at_line(SourceLine line) {
-  return line.file ? c10::str(", at ", line.file, ":", line.number) : "";
+  return line.file ? c10::str(", at ", line.file, ":", line.number)
+                   : ", at a line that was not kept";
 }
 
 std::string describe_side(const Race::Side& side) {

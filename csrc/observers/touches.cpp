@@ -5,6 +5,7 @@
 #include "ampdrv/fork_safe_mutex.h"
 #include "bridge/aliases.h"
 #include "runtime/guard.h"
+#include "runtime/identity.h"
 #include "runtime/pinned_memory.h"
 
 namespace torch_ampdev::observers {
@@ -29,10 +30,10 @@ struct OpTraits {
   bool is_opaque;  // It stands for a kernel that may use any part of each tensor.
 };
 
-const OpTraits& traits_of(const c10::OperatorHandle& op) {
+const OpTraits& traits_of(const c10::OperatorName& op) {
   // Leaked, since accesses refer to the names.
   static auto& known = *new std::unordered_map<std::string, OpTraits>;
-  const std::string& name = op.operator_name().name;
+  const std::string& name = op.name;
   const std::lock_guard lock(ampdrv::fork_safe_mutex<OpTraits>());
   const auto [found, is_new] = known.try_emplace(name);
   OpTraits& traits = found->second;
@@ -44,7 +45,7 @@ const OpTraits& traits_of(const c10::OperatorHandle& op) {
             name.starts_with("c10d::"),
             name == "ampdev::call"};
   for (const bridge::Selector& selector : kIndexedArguments) {
-    if (selector.matches(bridge::family_of(op.operator_name()))) {
+    if (selector.matches(bridge::family_of(op))) {
       traits.indexed_argument = selector.argument;
     }
   }
@@ -61,7 +62,7 @@ const void* first_byte(const at::Tensor& tensor) {
 class TouchMaker {
  public:
   TouchMaker(const bridge::Arguments& call, SourceLine line)
-      : traits(traits_of(call.op)), line_(line) {
+      : traits(traits_of(call.op.operator_name())), line_(line) {
     if (traits.indexed_argument.empty()) return;
     const at::Tensor indexed = call.tensor(traits.indexed_argument);
     if (indexed.defined()) indexed_ = first_byte(indexed);
@@ -179,6 +180,14 @@ Touches run_and_find_touches(const bridge::Launch& launch, SourceLine line,
   if (!touches.waits && std::ranges::none_of(touches.on_stream, is_write))
     touches.on_stream.clear();
   return touches;
+}
+
+Touch touch_of(const runtime::RecentWrites::Write& write) {
+  const OpTraits& traits = traits_of(*write.op);
+  const bool is_partial = !traits.indexed_argument.empty();
+  return {write.block,
+          {runtime::identity().device_type, write.device},
+          {{write.begin, write.end}, true, is_partial, traits.name.c_str(), {}}};
 }
 
 TouchList find_host_touches(const bridge::Arguments& call, SourceLine line) {

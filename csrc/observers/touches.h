@@ -3,6 +3,7 @@
 
 #include "bridge/launch.h"
 #include "observers/race_detector.h"
+#include "runtime/recent_writes.h"
 
 namespace torch_ampdev::observers {
 
@@ -20,6 +21,8 @@ struct Touches {
 // Runs the launch, and leaves its results in `results`.
 Touches run_and_find_touches(const bridge::Launch& launch, SourceLine line,
                              c10::function_ref<bridge::Stack()> proceed, bridge::Stack& results);
+
+Touch touch_of(const runtime::RecentWrites::Write& write);
 
 // Of a CPU op's pinned arguments.
 TouchList find_host_touches(const bridge::Arguments& call, SourceLine line);

@@ -15,6 +15,7 @@
 #include "runtime/devices.h"
 #include "runtime/identity.h"
 #include "runtime/out_of_memory.h"
+#include "runtime/recent_writes.h"
 #include "runtime/sharing.h"
 #include "runtime/streams.h"
 #include "runtime/unbacked.h"
@@ -36,6 +37,7 @@ bool zeroes_small_blocks = false;
 void release(void* data) {
   if (data == nullptr) return;
   if (BlockListener* listener = block_listener) listener->on_release(data);
+  recent_writes.forget(data);
   const bool is_traced = traces_frees() && pool::ledger_address(data);
   const auto receipt = pool::release(data, is_traced ? gather_frames() : nullptr);
   if (receipt.is_foreign) return stock_cpu_allocator->raw_deallocate(data);

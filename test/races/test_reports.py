@@ -57,46 +57,70 @@ def test_in_strict_mode_the_hosts_op_raises_and_changes_nothing(ready, strict, u
     assert leaf.grad == -1
 
 
-LATE_STREAM = """
-    import warnings, torch, torch_ampdev
-    from torch_ampdev import ampdev, device_type
-    warnings.simplefilter("always")
-
-    def time(wait):
-        start, end = ampdev.Event(enable_timing=True), ampdev.Event(enable_timing=True)
-        start.record()
-        for _ in range(LAUNCHES):
-            x.add_(1)
-        end.record()
-        wait()
-        start.elapsed_time(end)
-
-    x, y = torch.zeros(2, 4, device=device_type)
-    time(x.cpu)
-    time(ampdev.synchronize)
-    time(lambda: None)
-    y.fill_(1)
-    y.cpu()
-    x.fill_(1)
-    with ampdev.stream(ampdev.Stream()):
-        y.sum()
+LATE_STREAM = """\
+    import torch, torch_ampdev
+    x = torch.zeros(4, device=torch_ampdev.device_type)
+    with torch.Stream(x.device):
         x.sum()
 """
 
 
-def test_what_came_before_the_second_stream_counts():
-    errors = run_python(LATE_STREAM.replace("LAUNCHES", "1")).stderr
-    timing, race = errors.split("HazardWarning: ")[1:]
-    assert "elapsed_time" in timing
-    assert re.search(r"fill_ writes it on the default stream.*:21\n.*sum.*:24", race)
-
-
 @pytest.mark.slow
-def test_a_long_run_on_one_stream_still_has_its_timers_checked():
-    errors = run_python(LATE_STREAM.replace("LAUNCHES", "2000")).stderr
-    assert errors.count("second: elapsed_time") == 1
+def test_a_small_program_has_lines_from_before_its_second_stream():
+    errors = run_python(LATE_STREAM).stderr
+    assert re.search(r"zero_ writes it on the default stream.*:2\n.*sum.*:4", errors)
 
 
 @pytest.mark.slow
 def test_the_checker_can_be_turned_off():
-    run_python(LATE_STREAM.replace("LAUNCHES", "1"), AMPDEV_CHECK_RACES=" Off", AMPDEV_STRICT="1")
+    run_python(LATE_STREAM, AMPDEV_CHECK_RACES=" Off", AMPDEV_STRICT="1")
+
+
+UNWATCHED = """
+    import os, warnings, torch, torch_ampdev
+    from torch_ampdev import ampdev, device_type as device
+
+    def find_races(source):
+        x, y = torch.ones(4, 4, device=device), torch.ones(4, 4, device=device)
+        rows = torch.tensor([0], device=device)
+        for _ in range(1000):
+            y.add_(1)
+        names = {"x": x, "y": y, "rows": rows, "event": ampdev.Event()} | globals()
+        with warnings.catch_warnings(record=True) as caught:
+            exec(source, names)
+            with ampdev.stream(ampdev.Stream()):
+                names["event"].wait()
+                names["x"].sum()
+        return [str(warning.message).split("first:")[1].split()[0] for warning in caught]
+
+    for source in SOURCES:
+        if not os.fork():  # Each needs a process that has had one stream.
+            print(find_races(source), flush=True)
+            os._exit(0)
+        os.wait()
+"""
+TIMERS = "a, b = ampdev.Event(True), ampdev.Event(True); a.record(); [y + 1 for _ in range(20)]; "
+FIRST_OPS = {
+    "x = y @ y": ["aten::mm"],
+    "x = y + 1; y.zero_()": ["aten::add"],
+    "x[1].zero_()": ["aten::zero_"],
+    "x.copy_(y)": ["aten::copy_"],
+    "x = y.half()": ["aten::copy_"],
+    "x = torch.cat([y, y])": ["aten::cat"],
+    "x.zero_(); y[0, 0].item()": [],
+    "x.zero_(); y.nonzero()": [],
+    "x.zero_(); y.cpu()": [],
+    "x.copy_(torch.ones(4, 4).half())": [],
+    "x.zero_(); ampdev.synchronize()": [],
+    "x.zero_(); event.record()": [],
+    "x[0].zero_(); x = x[1]": [],
+    "x.index_copy_(0, rows, y[:1]); x = x[1]": [],
+    "y + 1; x = torch.empty_like(y)": [],
+    TIMERS + "b.record(); y.cpu(); a.elapsed_time(b)": [],
+    TIMERS + "b.record(); a.elapsed_time(b)": ["the"],
+}
+
+
+def test_a_long_run_on_one_stream_keeps_its_last_writes():
+    lines = run_python(UNWATCHED.replace("SOURCES", repr(list(FIRST_OPS)))).stdout.splitlines()
+    assert dict(zip(FIRST_OPS, map(eval, lines), strict=True)) == FIRST_OPS

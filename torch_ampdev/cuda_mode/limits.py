@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from torch_ampdev._compat.patching import provide, replace
+from torch_ampdev._compat.patching import provide
 
 _PLAIN_PATH = "Use the library's plain PyTorch path."
 

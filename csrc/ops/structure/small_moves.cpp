@@ -9,6 +9,7 @@
 #include "ops/prelude.h"
 #include "runtime/allocator.h"
 #include "runtime/pinned_memory.h"
+#include "runtime/recent_writes.h"
 #include "runtime/sharing.h"
 #include "runtime/streams.h"
 
@@ -36,7 +37,14 @@ const bridge::UnboxedOp<typename Op::schema>& across_the_bridge() {
   return *op;
 }
 
+template <typename Op>
+void note_write(const Tensor& written) {
+  static const auto* const name = new c10::OperatorName(Op::name, Op::overload_name);
+  runtime::recent_writes.add(written, *name);
+}
+
 at::Scalar read_scalar(const Tensor& self) {
+  runtime::recent_writes.forget_all();
   return bridge::may_skip_launch() && is_small_block(self)
              ? at::native::_local_scalar_dense_cpu(self)
              : across_the_bridge<at::_ops::_local_scalar_dense>()(self);
@@ -48,6 +56,7 @@ Tensor& zero_bytes(Tensor& self) {
   runtime::WriteScope writes;
   writes.begin();
   std::memset(self.mutable_data_ptr(), 0, self.nbytes());
+  note_write<at::_ops::zero_>(self);
   return self;
 }
 
@@ -67,6 +76,8 @@ Tensor& copy_bytes(Tensor& self, const Tensor& source, bool non_blocking) {
   runtime::WriteScope writes;
   writes.begin();
   std::memmove(self.mutable_data_ptr(), source.const_data_ptr(), self.nbytes());
+  self.device() == source.device() ? note_write<at::_ops::copy_>(self)
+                                   : runtime::recent_writes.forget_all();
   return self;
 }
 
@@ -112,6 +123,7 @@ Tensor join_bytes(const at::ITensorListRef& parts, int64_t dim) {
       std::memcpy(target + row * stride, source + row * bytes, bytes);
     target += bytes;
   }
+  note_write<at::_ops::cat>(joined);
   return joined;
 }
 
