@@ -306,4 +306,17 @@ def test_an_op_that_never_waits_replays_as_it_runs(capture, gpu, device, name):
         graph, result = capture(partial(op.op, *args, **kwargs))
         torch.manual_seed(42)
         graph.replay()
+        gpu.synchronize()  # A copy to the CPU may not have blocked.
         assert_equal(result, expected)
+
+
+def test_a_replay_can_race_and_a_capture_cannot(gpu, device):
+    x, side, graph = torch.zeros(4, device=device), gpu.Stream(), gpu.CUDAGraph()
+    with gpu.graph(graph):
+        y = x.add_(1) * 2
+        with gpu.stream(side):
+            x.fill_(2)
+    gpu.synchronize()
+    graph.replay()
+    with gpu.stream(side), pytest.warns(HazardWarning, match="A race"):
+        y.sum()
