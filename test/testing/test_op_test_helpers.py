@@ -34,6 +34,10 @@ def test_frozen_draws_come_again(device):
     assert [torch.rand(2, device=where).tolist() for where in ("cpu", device)] == first
 
 
+def test_sleeping_has_a_rate():
+    assert 0 < common_utils.get_cycles_per_ms() < float("inf")
+
+
 def test_each_dtype_and_format_is_a_test(device):
     calls = []
 

@@ -37,6 +37,17 @@ def test_the_accelerators_streams_and_events_are_the_devices():
 
 
 @on_ranks
+def test_the_accelerator_captures_graphs(device):
+    accelerator, count = deepspeed.get_accelerator(), torch.zeros((), device=device)
+    graph = accelerator.create_graph()
+    with accelerator.capture_to_graph(graph):
+        count += 1
+    for _ in range(3):
+        accelerator.replay_graph(graph)
+    assert count.item() == 3
+
+
+@on_ranks
 def test_the_dtypes_are_those_that_deepspeed_allows_the_card(device):
     is_cuda = device.type == "cuda"
     with ampdev.use_model("gtx1080ti"):
@@ -87,3 +98,12 @@ def test_zero_init_partitions_as_it_builds(device):
     with deepspeed.zero.GatheredParameters(list(model.parameters()), modifier_rank=0):
         model.load_state_dict(mlp().state_dict())
     assert_follows_the_reference(start(model, None, 3, "fp32"), 1e-5)
+
+
+@on_ranks
+def test_the_hybrid_engine_trains_and_its_inference_kernels_refuse():
+    engine = start(mlp(), None, 0, "fp32", hybrid_engine={"enabled": True})
+    assert isinstance(engine, deepspeed.DeepSpeedHybridEngine)
+    assert_follows_the_reference(engine, 1e-5)
+    with pytest.raises(NotImplementedError, match="InferenceBuilder"):
+        engine.workspace.retake_workspace()

@@ -1,6 +1,5 @@
 """CUDA graphs. A capture records launches, and a replay runs them on the same addresses."""
 
-import itertools
 import os
 import warnings
 from pathlib import Path
@@ -14,17 +13,12 @@ from torch_ampdev._compat.graphs import retarget
 from torch_ampdev._native import _C, device_type
 from torch_ampdev.ampdev.devices import synchronize
 from torch_ampdev.ampdev.memory import empty_cache
+from torch_ampdev.ampdev.pools import graph_pool_handle
 from torch_ampdev.ampdev.streams import Stream, current_stream, is_current_stream_capturing, stream
 
 Pool = tuple[int, int]
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
-_pool_numbers = itertools.count(1)
-
-
-def graph_pool_handle() -> Pool:
-    """The name of a new memory pool, which several graphs can share."""
-    return 0, next(_pool_numbers)
 
 
 class CUDAGraph:

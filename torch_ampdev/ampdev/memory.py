@@ -1,12 +1,23 @@
 """Memory statistics. They are those of CUDA's caching allocator."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from torch_ampdev._native import _C, device_type
 from torch_ampdev.ampdev._utils import DeviceLike, existing_index
+
+# torch.cuda.memory has these too.
+from torch_ampdev.ampdev.monitoring import list_gpu_processes as list_gpu_processes
+from torch_ampdev.ampdev.pools import MemPool as MemPool
+from torch_ampdev.ampdev.pools import caching_allocator_alloc as caching_allocator_alloc
+from torch_ampdev.ampdev.pools import caching_allocator_delete as caching_allocator_delete
+from torch_ampdev.ampdev.pools import caching_allocator_enable as caching_allocator_enable
+from torch_ampdev.ampdev.pools import get_allocator_backend as get_allocator_backend
+from torch_ampdev.ampdev.pools import use_mem_pool as use_mem_pool
+from torch_ampdev.ampdev.snapshots import memory_snapshot as memory_snapshot
 
 
 def empty_cache() -> None:
@@ -53,6 +64,36 @@ memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_peak_memory_stats
 reset_max_memory_cached = reset_peak_memory_stats
+
+
+def host_memory_stats_as_nested_dict() -> dict[str, Any]:
+    """The statistics of pinned memory."""
+    return _C.pinned_memory_stats()
+
+
+def host_memory_stats() -> OrderedDict[str, Any]:
+    return OrderedDict(sorted(_flatten(host_memory_stats_as_nested_dict())))
+
+
+def _flatten(stats: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in stats.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def reset_peak_host_memory_stats() -> None:
+    _C.reset_pinned_peaks()
+
+
+def reset_accumulated_host_memory_stats() -> None:
+    _C.reset_pinned_totals()
+
+
+def ipc_collect() -> None:
+    """Free the memory that was sent to other processes, and that they have let go of."""
+    _C.ipc_collect()
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:

@@ -148,6 +148,12 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
     return properties.major, properties.minor
 
 
+def get_arch_list() -> list[str]:
+    """The capabilities of the models, all of which the kernels serve."""
+    cards = (_C.find_model(name, "") for name in _C.model_names())
+    return [f"sm_{number}" for number in sorted({card.major * 10 + card.minor for card in cards})]
+
+
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     """Whether the model has bf16 hardware: capability 8.0 and up.
 

@@ -158,6 +158,10 @@ def current_stream(device: DeviceLike = None) -> Stream:
     return _stream_with_id(current.stream_id, current)
 
 
+def get_stream_from_external(data_ptr: int, device: DeviceLike = None) -> Stream:
+    return ExternalStream(data_ptr, device)
+
+
 def default_stream(device: DeviceLike = None) -> Stream:
     return _stream_with_id(0, current_stream(device))
 

@@ -8,7 +8,7 @@ import torch
 from torch_ampdev import ampdev
 from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
-from torch_ampdev.cuda_mode.memory import raw_blocks
+from torch_ampdev.ampdev.pools import raw_blocks
 
 
 def install() -> None:

@@ -44,7 +44,6 @@ def _refuse_driver_features() -> None:
         _cuda_tunableop_read_file=tuning,
         _cuda_tunableop_set_numerical_check_tolerances=tuning,
         _nccl_init_rank=_refusal("Raw NCCL communicators", "Use torch.distributed."),
-        _cuda_cudaCachingAllocator_enable=lambda is_on: None if is_on else raw(),
         _cuda_getCurrentBlasHandle=raw,
         _cuda_getCurrentSolverHandle=raw,
         _cuda_changeCurrentAllocator=raw,

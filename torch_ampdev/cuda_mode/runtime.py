@@ -3,8 +3,7 @@
 Where it can, this supplies the `torch._C._cuda_*` function, and torch's own Python stays in charge.
 """
 
-import itertools
-import threading
+import types
 
 import torch
 
@@ -12,7 +11,6 @@ from torch_ampdev import ampdev
 from torch_ampdev._compat.cuda import skip_capability_check
 from torch_ampdev._compat.patching import provide, replace, returning
 from torch_ampdev._native import _C
-from torch_ampdev.ampdev._utils import DeviceLike
 from torch_ampdev.ampdev.devices import _exchange_device
 
 # Programs parse `torch.version.cuda`, which a CPU build leaves as None.
@@ -32,7 +30,7 @@ def install() -> None:
     _install_streams()
     _install_generators()
     _install_monitoring()
-    replace(torch.cuda.nvtx, _nvtx=_Markers())
+    _install_markers()
 
 
 def _install_build_facts() -> None:
@@ -46,9 +44,7 @@ def _install_build_facts() -> None:
         torch._C,
         _has_cuda=True,
     )
-    cards = (_C.find_model(name, "") for name in _C.model_names())
-    capabilities = sorted({card.major * 10 + card.minor for card in cards})
-    provide(torch._C, _cuda_getArchFlags=returning(" ".join(f"sm_{c}" for c in capabilities)))
+    provide(torch._C, _cuda_getArchFlags=returning(" ".join(ampdev.get_arch_list())))
     skip_capability_check()
     # With no CUPTI, torch's profilers fall back on timing each op with events.
     replace(
@@ -121,40 +117,27 @@ def _install_generators() -> None:
 
 
 def _install_monitoring() -> None:
-    """What torch asks NVML. Ops have ended when they return, so the card is always found idle."""
-
-    def memory_used(device: DeviceLike = None) -> int:
-        free, total = ampdev.mem_get_info(device)
-        return total - free
-
-    replace(
-        torch.cuda,
-        device_memory_used=memory_used,
-        clock_rate=lambda device=None: ampdev.get_device_properties(device).clock_rate // 1000,
-        **{
-            name: returning(0)
-            for name in ("utilization", "memory_usage", "temperature", "power_draw")
-        },
+    names = (
+        "device_memory_used",
+        "clock_rate",
+        "utilization",
+        "memory_usage",
+        "temperature",
+        "power_draw",
     )
+    replace(torch.cuda, **{name: getattr(ampdev, name) for name in names})
+    replace(torch.cuda, torch.cuda.memory, list_gpu_processes=ampdev.list_gpu_processes)
 
 
-class _Markers(threading.local):
-    """NVTX with no profiler attached: ranges only count their depth."""
-
-    _depth = 0
-    _ids = itertools.count(1)
-
-    def rangePushA(self, message: str) -> int:
-        self._depth += 1
-        return self._depth - 1
-
-    def rangePop(self) -> int:
-        if self._depth == 0:
-            return -1
-        self._depth -= 1
-        return self._depth
-
-    def rangeStartA(self, message: str) -> int:
-        return next(self._ids)
-
-    rangeEnd = markA = deviceRangeStart = deviceRangeEnd = staticmethod(_nothing)
+def _install_markers() -> None:
+    nvtx = ampdev.nvtx
+    library = types.SimpleNamespace(
+        rangePushA=nvtx.range_push,
+        rangePop=nvtx.range_pop,
+        rangeStartA=nvtx.range_start,
+        rangeEnd=nvtx.range_end,
+        markA=nvtx.mark,
+        deviceRangeStart=_nothing,
+        deviceRangeEnd=_nothing,
+    )
+    replace(torch.cuda.nvtx, _nvtx=library)

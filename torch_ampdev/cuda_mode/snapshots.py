@@ -1,33 +1,16 @@
-"""The ledger's history and snapshots, in the form that torch's viewer reads."""
+"""Recording the ledger's history through `torch.cuda.memory`."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from torch_ampdev._compat.cuda import EVENTS_NAME_THEIR_POOL
 from torch_ampdev._compat.patching import provide
 from torch_ampdev._native import _C
-from torch_ampdev.ampdev.streams import STREAM_HANDLE_STEP
+from torch_ampdev.ampdev.snapshots import ACTIONS, Entry, take_snapshot
 
-# Each is in the order of its enum in C++.
-_ACTIONS = (
-    "alloc",
-    "free_requested",
-    "free_completed",
-    "segment_alloc",
-    "segment_free",
-    "segment_map",
-    "segment_unmap",
-    "snapshot",
-    "oom",
-)
-_STATES = ("inactive", "active_allocated", "active_pending_free")
+# In the order of its enum in C++.
 _CONTEXTS = (None, "state", "alloc", "all")
-
-_Entry = dict[str, Any]
-_FindFrames = Callable[[int], list[_Entry]]
 
 
 class _Recorder:
@@ -50,12 +33,12 @@ class _Recorder:
         _check_choice("context", context, _CONTEXTS)
         _check_choice("stacks", stacks, ("python", "all"))
         for action in skip_actions:
-            _check_choice("each of skip_actions", action, _ACTIONS)
+            _check_choice("each of skip_actions", action, ACTIONS)
         if max_entries < 0:
             raise ValueError(f"max_entries is {max_entries}, but it cannot be negative.")
         if enabled == "state":
             max_entries, context = 1, context and "state"
-        skipped = sum(1 << _ACTIONS.index(action) for action in set(skip_actions))
+        skipped = sum(1 << ACTIONS.index(action) for action in set(skip_actions))
         torch.cuda.init()
         self.is_on = enabled is not None
         _C.record_history(self.is_on, _CONTEXTS.index(context), max_entries, skipped, clear_history)
@@ -86,7 +69,7 @@ def install() -> None:
         _cuda_isHistoryEnabled=lambda: recorder.is_on,
         _cuda_setMemoryMetadata=recorder.set_metadata,
         _cuda_getMemoryMetadata=lambda: recorder.metadata,
-        _cuda_memorySnapshot=_snapshot,
+        _cuda_memorySnapshot=take_snapshot,
         _cuda_allocationTraceback=_allocation_traceback,
     )
 
@@ -96,121 +79,9 @@ def _check_choice(name: str, value: object, choices: Sequence[str | None]) -> No
         raise RuntimeError(f"expected {name} to be one of {choices}, but got {value!r}")
 
 
-def _snapshot(request: tuple[int, ...] | None = None) -> _Entry:
-    """`request` is a pool's id, and then whether to give the events."""
-    request = request or (0, 0)
-    pool, with_events = tuple(request[:2]), all(request[2:])
-    segments, traces = [], []
-    for device in range(_C.device_count()):
-        views, events, stacks = _C.memory_snapshot(device, with_events)
-        find_frames = _frame_finder(*stacks)
-        segments += [_segment(device, find_frames, *view) for view in views]
-        traces.append([_event(find_frames, *event) for event in events])
-    return {
-        "segments": [each for each in segments if pool in ((0, 0), each["segment_pool_id"])],
-        "device_traces": traces,
-        "allocator_settings": _allocator_settings(),
-        "external_annotations": [],
-    }
-
-
-def _allocation_traceback(data_ptr: int) -> list[_Entry] | None:
+def _allocation_traceback(data_ptr: int) -> list[Entry] | None:
     address = _C.ledger_address_of_data(data_ptr)
     blocks = (
-        block for segment in _snapshot((0, 0, False))["segments"] for block in segment["blocks"]
+        block for segment in take_snapshot((0, 0, False))["segments"] for block in segment["blocks"]
     )
     return next((block["frames"] or None for block in blocks if block["address"] == address), None)
-
-
-def _frame_finder(frames: list[tuple[str, int, str]], stacks: list[list[int]]) -> _FindFrames:
-    """Entries share their lists and frames, which keeps the pickle small."""
-    named = [{"filename": file, "line": line, "name": name} for file, line, name in frames]
-    lists = [[named[index] for index in stack] for stack in stacks]
-    return lambda number: lists[number] if number >= 0 else []
-
-
-def _segment(
-    device: int,
-    find_frames: _FindFrames,
-    stream: int,
-    pool: tuple[int, int],
-    is_small: bool,
-    is_expandable: bool,
-    stack: int,
-    views: list[tuple[Any, ...]],
-) -> _Entry:
-    blocks = [
-        {
-            "address": address,
-            "size": size,
-            "requested_size": requested,
-            "state": _STATES[state],
-            "frames": find_frames(block_stack),
-        }
-        | ({"workspace": purpose} if purpose else {})
-        for address, size, requested, state, purpose, block_stack in views
-    ]
-    active = [block for block in blocks if block["state"] != "inactive"]
-    return {
-        "device": device,
-        "address": blocks[0]["address"],
-        "total_size": sum(block["size"] for block in blocks),
-        "allocated_size": sum(b["size"] for b in active if b["state"] == "active_allocated"),
-        "active_size": sum(block["size"] for block in active),
-        "requested_size": sum(block["requested_size"] for block in active),
-        "stream": stream * STREAM_HANDLE_STEP,
-        "segment_type": "small" if is_small else "large",
-        "segment_pool_id": pool,
-        "is_expandable": is_expandable,
-        "frames": find_frames(stack),
-        "blocks": blocks,
-    }
-
-
-def _event(
-    find_frames: _FindFrames,
-    action: int,
-    address: int,
-    size: int,
-    stream: int,
-    pool: tuple[int, int],
-    purpose: str | None,
-    stack: int,
-    microseconds: int,
-    metadata: str,
-) -> _Entry:
-    event = {
-        "action": _ACTIONS[action],
-        "device_free" if _ACTIONS[action] == "oom" else "addr": address,
-        "size": size,
-        "stream": stream * STREAM_HANDLE_STEP,
-        "time_us": microseconds,
-        "compile_context": "N/A",
-        "user_metadata": metadata,
-        "frames": find_frames(stack),
-    }
-    if EVENTS_NAME_THEIR_POOL:
-        event["pool_id"] = pool
-    if purpose:
-        event["workspace"] = purpose
-    return event
-
-
-def _allocator_settings() -> _Entry:
-    text, is_expandable, max_split_size, threshold, divisions = _C.allocator_options()
-    typed = dict(re.findall(r"(\w+)\s*:\s*(\w+)", text))
-    switches = (
-        "release_lock_on_cudamalloc",
-        "pinned_use_cuda_host_register",
-        "graph_capture_record_stream_reuse",
-    )
-    threads = typed.get("pinned_num_register_threads", "")
-    return {
-        "PYTORCH_CUDA_ALLOC_CONF": text,
-        "max_split_size": max_split_size,
-        "garbage_collection_threshold": threshold,
-        "expandable_segments": is_expandable,
-        "pinned_num_register_threads": int(threads) if threads.isdecimal() else 1,
-        **{name: typed.get(name) == "True" for name in switches},
-        "roundup_power2_divisions": {str(2**index): n for index, n in enumerate(divisions)},
-    }

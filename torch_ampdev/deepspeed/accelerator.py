@@ -68,6 +68,20 @@ class AmpdevAccelerator(CPU_Accelerator):
     current_stream = _forward_to(ampdev.current_stream)
     default_stream = _forward_to(ampdev.default_stream)
 
+    is_current_stream_capturing = staticmethod(ampdev.is_current_stream_capturing)
+
+    def is_graph_capture_supported(self) -> bool:
+        return True
+
+    def create_graph(self) -> ampdev.CUDAGraph:
+        return ampdev.CUDAGraph()
+
+    def capture_to_graph(self, graph: Any, pool: Any = None, stream: Any = None) -> Any:
+        return ampdev.graph(graph, pool, stream)
+
+    def replay_graph(self, graph: ampdev.CUDAGraph) -> None:
+        graph.replay()
+
     manual_seed = staticmethod(ampdev.manual_seed)
     manual_seed_all = staticmethod(ampdev.manual_seed_all)
     initial_seed = staticmethod(ampdev.initial_seed)

@@ -1,6 +1,7 @@
 """DeepSpeed's op builders: its own for the host's optimizers, and stand-ins for CUDA's kernels."""
 
 import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,12 +38,32 @@ class FusedAdamBuilder(UnavailableBuilder):
         return SimpleNamespace(multi_tensor_adam=multi_tensor_adam)
 
 
+class InferenceBuilder(UnavailableBuilder):
+    """The hybrid engine looks up these kernels as it starts, even for a model that needs none."""
+
+    NAME = "transformer_inference"
+
+    def load(self, verbose: bool = False) -> Any:
+        return _RefusingKernels(super().load)
+
+
+class _RefusingKernels:
+    def __init__(self, refuse: Callable[[], Any]) -> None:
+        self._refuse = refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *_, **__: self._refuse()
+
+
 @functools.cache
 def builder_class(class_name: str) -> type:
     if class_name in _HOST_BUILDERS:
         return CPU_Accelerator().get_op_builder(class_name)
-    if class_name == FusedAdamBuilder.__name__:
-        return FusedAdamBuilder
+    for builder in (FusedAdamBuilder, InferenceBuilder):
+        if class_name == builder.__name__:
+            return builder
     return type(class_name, (UnavailableBuilder,), {"NAME": class_name})
 
 

@@ -21,6 +21,7 @@ __all__ = [
     "create_common_tensor",
     "create_dtype_tensor",
     "freeze_rng_state",
+    "get_cycles_per_ms",
     "requires_devices",
     "skip_if_no_ampdev",
 ]
@@ -139,6 +140,17 @@ def skip_if_no_ampdev(test: Test | None = None) -> Test | None:
     if not ampdev.is_available():
         raise unittest.SkipTest(_NO_DEVICE)
     return None
+
+
+def get_cycles_per_ms() -> float:
+    """How many cycles of `torch.ampdev._sleep` take a millisecond."""
+    cycles = 20_000_000
+    start, end = ampdev.Event(enable_timing=True), ampdev.Event(enable_timing=True)
+    start.record()
+    ampdev._sleep(cycles)
+    end.record()
+    end.synchronize()
+    return cycles / start.elapsed_time(end)
 
 
 def __getattr__(name: str) -> Any:
