@@ -168,6 +168,30 @@ def test_a_state_may_say_whether_the_scale_moves(device, was_dynamic, saved):
         assert scaler.get_scale() == (4 if saved.get("dynamic", was_dynamic) else 8)
 
 
+def test_a_graph_of_fused_steps_skips_both_for_one_overflow(device):
+    scaler, weights = amp.GradScaler(8), [ones(device), ones(device)]
+    optimizers = [optim.Adam([w], lr=0.25, fused=True, capturable=True) for w in weights]
+
+    def set_gradients(*values):
+        for weight, value in zip(weights, values, strict=True):
+            weight.grad.fill_(value)
+
+    def step():
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+        scaler.update()
+
+    scaler.scale(sum(weights).sum()).backward()
+    step()
+    with torch.ampdev.graph(graph := torch.ampdev.CUDAGraph()):
+        step()
+    for first, scale, expected in ((math.inf, 4, 0.75), (4.0, 4, 0.5)):
+        set_gradients(first, 4.0)
+        graph.replay()
+        assert scaler.get_scale() == scale
+        assert torch.cat(weights).tolist() == pytest.approx([expected] * 6, abs=1e-5)
+
+
 def test_a_disabled_scaler_only_steps(device):
     scaler, weight = amp.GradScaler(enabled=False, dynamic=False), ones(device)
     assert scaler.scale(weight) is weight

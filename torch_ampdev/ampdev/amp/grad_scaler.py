@@ -73,6 +73,10 @@ class GradScaler(torch.amp.GradScaler):
 
         state["is_checked"] = True  # torch's step would read the gradients once more.
         try:
+            if unscales_for_itself and _C.is_current_stream_capturing():
+                # A graph cannot ask the host, so the kernel skips, on findings that add up to 1.
+                self._merge_findings_into(list(state["found_inf_per_device"].values()))
+                return super().step(optimizer, *args, **kwargs)
             if not (state["found_inf_per_device"] and has_overflowed(self)):
                 return super().step(optimizer, *args, **kwargs)
             # Even a fused optimizer is not called: its kernel skips only if the devices' findings
@@ -87,6 +91,15 @@ class GradScaler(torch.amp.GradScaler):
                 # A step that raises leaves these behind, and the next one would unscale twice.
                 vars(optimizer).pop("grad_scale", None)
                 vars(optimizer).pop("found_inf", None)
+
+    def _merge_findings_into(self, own: list[torch.Tensor]) -> None:
+        if not own:
+            return
+        for state in self._per_optimizer_states.values():
+            for found in state["found_inf_per_device"].values():
+                own[0].copy_(torch.maximum(own[0], found.to(own[0].device)))
+        for other in own[1:]:
+            other.zero_()
 
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
         """End the iteration, and set the next one's scale."""
