@@ -24,8 +24,8 @@ from torch_ampdev.ampdev.devices import (
     set_device,
     synchronize,
 )
-from torch_ampdev.ampdev.graphs import CUDAGraph, graph, graph_pool_handle, make_graphed_callables
 from torch_ampdev.ampdev.fork_join import execute_on_streams
+from torch_ampdev.ampdev.graphs import CUDAGraph, graph, graph_pool_handle, make_graphed_callables
 from torch_ampdev.ampdev.memory import (
     MemPool,
     caching_allocator_alloc,
@@ -192,8 +192,8 @@ __all__ = [
     "get_stream_from_external",
     "get_sync_debug_mode",
     "graph",
-    "graphs",
     "graph_pool_handle",
+    "graphs",
     "has_half",
     "has_magma",
     "host_memory_stats",
@@ -207,8 +207,8 @@ __all__ = [
     "is_current_stream_capturing",
     "is_initialized",
     "is_tf32_supported",
-    "make_graphed_callables",
     "list_gpu_processes",
+    "make_graphed_callables",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",

@@ -24,7 +24,8 @@ _ERROR_MODES = ("global", "thread_local", "relaxed")
 class CUDAGraph:
     """As `torch.cuda.CUDAGraph`, whose own base class calls CUDA."""
 
-    def __init__(self, keep_graph: bool = False) -> None:
+    def __init__(self, keep_graph: bool = False, num_rng_states: int = 8) -> None:
+        """Torch 2.16 sets room aside for `num_rng_states` generators. Here there is no limit."""
         self._graph = _C.Graph()
         self._keeps_graph = keep_graph
         self._is_debugged = False
@@ -49,7 +50,7 @@ class CUDAGraph:
             )
         pool = getattr(pool, "id", pool)  # From torch 2.14, it may be a MemPool.
         if pool is None or pool == (0, 0):
-            pool = next(_pool_numbers), 0
+            pool = graph_pool_handle()[::-1]  # A pool of its own has its number first.
         self._graph.begin_capture(pool)
         self._pool = pool
         if device_type != "cuda":

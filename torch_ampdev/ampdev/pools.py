@@ -80,7 +80,7 @@ def caching_allocator_alloc(
         raise TypeError(f"stream must be a Stream or its cuda_stream, but got: {stream!r}")
     with streams.stream(None if handle is None else streams._stream_with_handle(handle, device)):
         block = torch.empty(size, dtype=torch.uint8, device=existing_device(device))
-    raw_blocks[block.data_ptr()] = lambda: block.set_()
+    raw_blocks[block.data_ptr()] = lambda: block.set_()  # type: ignore[call-overload]
     return block.data_ptr()
 
 
