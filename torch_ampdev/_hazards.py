@@ -52,7 +52,7 @@ def refuse(error: Exception) -> None:
 
 
 def _is_users_file(name: str) -> bool:
-    return not name.startswith(_NOT_THE_USERS)
+    return not name.startswith((*_NOT_THE_USERS, "<eval_with_key>"))  # That is a traced graph.
 
 
 def _outside_torch(frame: FrameType | None) -> FrameType | None:

@@ -150,6 +150,7 @@ def test_streams_and_device_guards_inside_the_graph(device):
     side = module.Stream()
 
     def on_side_stream(x):
+        side.wait_stream(module.current_stream())
         with module.stream(side):
             y = x + 1
         module.current_stream().wait_stream(side)
@@ -170,8 +171,9 @@ def on_the_default_stream(module, side, x):
 def offloading(module, side, x):
     module.default_stream(x.device).wait_stream(side)
     with side:
-        y = x.to("cpu", non_blocking=True) + 1
-    return y.to(x.device) * 2
+        y = x.to("cpu", non_blocking=True)
+    module.synchronize()
+    return (y + 1).to(x.device) * 2
 
 
 def with_new_streams_and_events(module, side, x):
@@ -187,6 +189,7 @@ def in_one_graph(module, side, x):
         return x + 1
 
 
+@pytest.mark.filterwarnings("ignore:A race")  # in_one_graph cannot wait without a second graph.
 @pytest.mark.parametrize(
     "program",
     [
@@ -199,6 +202,7 @@ def in_one_graph(module, side, x):
 def test_streams_work_in_compiled_code_and_are_restored(device, program):
     module = torch.get_device_module(device)
     inputs = module, module.Stream(), torch.ones(3, device=device)
+    module.synchronize()
     assert_compiles_to_eager(program, *inputs, fullgraph=program is in_one_graph)
     assert module.current_stream() == module.default_stream()
 
