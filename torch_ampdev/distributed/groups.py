@@ -1,4 +1,4 @@
-"""What a process group does outside the collectives on device tensors: batches, barriers, its end."""
+"""What a process group does outside the collectives: batches, barriers, and its end."""
 
 from typing import Any
 
