@@ -141,6 +141,9 @@ class Collective {
     const Kind kind = request.kind();
     const std::shared_ptr<InFlight> item(new InFlight{
         position, kind, device.index(), {tensors, kind == Kind::send ? Tensors() : outputs}});
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.has_storage()) item->stashed.push_back(tensor.storage());
+    }
     wait_for_conflicts(*item);
 
     const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(

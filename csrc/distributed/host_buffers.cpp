@@ -15,12 +15,15 @@ double premultiplier_of(const c10d::ReduceOp& reduction) {
 }
 
 // gloo goes on after the call has returned, and the program may resize the tensor meanwhile, as
-// FSDP does. So gloo's tensor holds the memory itself, and not only the storage that owns it now.
+// FSDP does. So gloo's tensor holds the memory itself. It leaves the storage to `InFlight`, since
+// gloo's thread lets go at a moment of its own, which would then show in the ledger.
 at::Tensor holding_memory(const at::Tensor& alias, const at::Tensor& tensor) {
   if (!runtime::is_ours(tensor.device()) || alias.numel() == 0) return alias;
+  const std::shared_ptr<void> memory = runtime::hold_memory(tensor.storage());
+  if (!memory) return alias;  // It is not the device's own.
   at::Tensor held = at::from_blob(
-      const_cast<void*>(alias.const_data_ptr()), alias.sizes(), alias.strides(),
-      [alias, memory = runtime::hold_memory(tensor.storage())](void*) {}, alias.options());
+      const_cast<void*>(alias.const_data_ptr()), alias.sizes(), alias.strides(), [memory](void*) {},
+      alias.options());
   held._set_conj(alias.is_conj());
   held._set_neg(alias.is_neg());
   return held;

@@ -39,6 +39,13 @@ void forget_finished() {
   });
 }
 
+void settle(InFlight& item) {
+  std::vector<c10::Storage> stashed;  // Freed after the lock.
+  const auto lock = lock_in_flight();
+  stashed.swap(item.stashed);
+  item.is_settled = true;
+}
+
 template <typename Predicate>
 InFlights unsettled(Predicate&& is_wanted) {
   forget_finished();
@@ -92,7 +99,7 @@ void add_in_flight(const std::shared_ptr<InFlight>& item) {
 
 bool wait_for(const InFlights& items, std::chrono::milliseconds timeout) {
   for (const auto& item : items) {
-    const auto settle = c10::make_scope_exit([&] { item->is_settled = true; });
+    const auto at_the_end = c10::make_scope_exit([&] { settle(*item); });
     try {
       if (!item->work->wait(timeout)) return false;
     } catch (const std::exception&) {
@@ -158,7 +165,7 @@ void close_group(GroupId group, const std::vector<Kind>& awaited) {
   close_batch(group);
   for (const auto& item :
        unsettled([&](const InFlight& item) { return item.position.group == group; })) {
-    item->is_settled = true;
+    settle(*item);
     try {
       if (std::ranges::count(awaited, item->kind)) item->work->wait();
     } catch (const std::exception&) {

@@ -48,6 +48,8 @@ struct InFlight {
   // gloo's own work, while a thread waits for it on behalf of `work`. That thread must not be the
   // one to free tensors, which takes the GIL.
   WorkPtr watched = {};
+  // As with NCCL, the call's memory stays allocated until it is waited for.
+  std::vector<c10::Storage> stashed = {};
   bool is_batched = false;
   // The program has had its result or its error, or has destroyed its group.
   std::atomic<bool> is_settled = false;

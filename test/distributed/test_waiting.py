@@ -226,3 +226,18 @@ def test_coalesced_gathers_and_scatters_may_mix_dtypes(rank, device):
         for whole, part in zip(wholes[:2], mine, strict=False):
             dist.reduce_scatter_tensor(part.zero_(), whole, dist.ReduceOp.AVG)
     assert [part.item() for part in mine] == values
+
+
+@on_ranks
+def test_a_calls_memory_is_free_once_it_is_waited_for_and_no_sooner(rank, device):
+    gc.collect()
+    before = torch.ampdev.memory_allocated(device)
+    # gloo's thread lets go a moment after the wait ends, so one round would seldom show it.
+    for _ in range(300):
+        dist.all_reduce(full(rank, device, 128))
+        assert torch.ampdev.memory_allocated(device) == before
+    gathered = full(0, device, 256)
+    work = dist.all_gather_into_tensor(gathered, full(rank, device, 128), async_op=True)
+    assert torch.ampdev.memory_allocated(device) == before + 1024 + 512
+    work.wait()
+    assert torch.ampdev.memory_allocated(device) == before + 1024
