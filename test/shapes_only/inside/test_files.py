@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import pickle
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 from torch_ampdev import shapes_only
-from torch_ampdev.shapes_only import files
+from torch_ampdev.shapes_only import files, saving
 
 REAL = b"a real checkpoint"
 
@@ -184,3 +185,90 @@ def test_trainer_fine_tunes_and_keeps_earlier_checkpoints(device, tmp_path, earl
     assert sorted(path for path in tmp_path.rglob("*") if path.is_file()) == sorted(kept)
     assert [path.read_bytes() for path in kept] == [REAL] * 2
     assert any("expert" in bound.taken for bound in shapes_only.bounds())
+
+
+def through_accelerate(model, folder):
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    accelerator.save_model(accelerator.prepare(model), folder)
+    accelerator.save_state(folder)
+
+
+def through_deepspeed(model, folder):
+    from deepspeed import DeepSpeedEngine
+
+    engine = DeepSpeedEngine.__new__(DeepSpeedEngine)  # A real save would fail on it.
+    engine.destroy = lambda: None
+    engine.save_checkpoint(folder)
+    engine.save_16bit_model(folder)
+
+
+def through_diffusers(model, folder):
+    import diffusers
+
+    unet = diffusers.UNet2DModel(block_out_channels=(32, 32, 32, 32))
+    unet.save_pretrained(folder)
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(folder)
+
+
+def through_the_hubs_mixin(model, folder):
+    from huggingface_hub import PyTorchModelHubMixin
+
+    class Shared(torch.nn.Sequential, PyTorchModelHubMixin):
+        pass
+
+    Shared(*model).save_pretrained(folder)
+
+
+def through_lightning(model, folder):
+    import lightning
+
+    lightning.Fabric(accelerator="cpu").save(folder / "last.ckpt", {"model": model})
+    lightning.Trainer(accelerator="cpu", logger=False).save_checkpoint(folder / "last.ckpt")
+
+
+def through_peft(model, folder):
+    import peft
+
+    peft.get_peft_model(model, peft.LoraConfig(target_modules=["0"])).save_pretrained(folder)
+
+
+def through_torchscript(model, folder):
+    scripted = torch.jit.script(model)
+    scripted.save(folder / "model.zip")
+    torch.jit.save(scripted, folder / "model.zip")
+
+
+def through_export(model, folder):
+    program = torch.export.export(model, (model[0].weight.new_ones(2, 1024),))
+    torch.export.save(program, folder / "model.pt2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "save",
+    [
+        through_accelerate,
+        through_deepspeed,
+        through_diffusers,
+        through_the_hubs_mixin,
+        through_lightning,
+        through_peft,
+        through_torchscript,
+        through_export,
+    ],
+)
+def test_a_librarys_save_writes_nothing(device, tmp_path, save):
+    save(torch.nn.Sequential(torch.nn.Linear(1024, 1024, device=device)), tmp_path)
+    assert list(tmp_path.iterdir()) == []
+    assert shapes_only.skipped_saves()
+
+
+@pytest.mark.slow
+def test_each_listed_method_exists_and_is_skipped():
+    for module, classes in saving._SKIPPED.items():
+        for owner, names in classes.items():
+            for name in names:
+                method = getattr(getattr(importlib.import_module(module), owner), name)
+                assert method.__code__.co_filename == saving.__file__, (module, owner, name)
