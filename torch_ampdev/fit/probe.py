@@ -23,6 +23,7 @@ from torch_ampdev.numerics import folding
 from torch_ampdev.numerics.call_stack import caller_of_backward, read_callers
 from torch_ampdev.numerics.findings import module_label
 from torch_ampdev.numerics.module_names import ModuleNames
+from torch_ampdev.numerics.numbering import Numbering
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
 
 _NO_BACKWARD = -1
@@ -38,8 +39,7 @@ class Probe:
         self._graphs = TracedGraphs()
         self._inputs = Inputs()
         self._optimizers = weakref.WeakSet[torch.optim.Optimizer]()
-        self._sites: list[Site] = []
-        self._site_numbers: dict[Site, int] = {}
+        self._sites = Numbering[Site]()
         self._unread = 0
         self._backward_pass = _NO_BACKWARD
         self._backward_line: tuple[str | None, int | None] = None, None
@@ -50,7 +50,7 @@ class Probe:
 
     @property
     def has_allocated(self) -> bool:
-        return bool(self._sites)
+        return bool(self._sites.keys)
 
     def note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizers.add(optimizer)
@@ -80,11 +80,7 @@ class Probe:
             self._unread += 1
             if self._unread == _LONGEST_LOG:
                 self._read_log()
-            site = site_of(frame, callers, self.steps + 1, in_backward)
-            if site not in self._site_numbers:
-                self._site_numbers[site] = len(self._sites)
-                self._sites.append(site)
-            return self._site_numbers[site]
+            return self._sites.number(site_of(frame, callers, self.steps + 1, in_backward))
 
     def _follow_backward(self, backward_pass: int) -> None:
         if backward_pass <= self._backward_pass:
@@ -103,9 +99,9 @@ class Probe:
             if size < 0:
                 peak.free(address, reserved)
                 continue
-            peak.allocate(address, size, reserved, self._sites[site], is_workspace)
+            peak.allocate(address, size, reserved, self._sites.keys[site], is_workspace)
             if is_over and peak.out_of_memory_site is None:
-                peak.out_of_memory_site = self._sites[site]
+                peak.out_of_memory_site = self._sites.keys[site]
 
     @never_compile
     def _learn_kinds(self) -> None:

@@ -2,9 +2,8 @@
 
 import dataclasses
 import sys
-import threading
-from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -17,26 +16,11 @@ from torch_ampdev.numerics.deepspeed_step import DeepSpeedStep
 from torch_ampdev.numerics.findings import NonFiniteError, Operand, Overflow, Phase
 from torch_ampdev.numerics.loss_scale import LossScale
 from torch_ampdev.numerics.module_names import ModuleNames
+from torch_ampdev.numerics.numbering import Numbering
 from torch_ampdev.numerics.syncs import SyncCounter
 from torch_ampdev.numerics.traced_graphs import TracedGraphs
 
 _NONE = -1
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-class _Numbering(Generic[Key]):
-    def __init__(self) -> None:
-        self.keys: list[Key] = []
-        self._numbers: dict[Key, int] = {}
-        self._lock = threading.RLock()
-
-    def number(self, key: Key) -> int:
-        with self._lock:
-            if key not in self._numbers:
-                self._numbers[key] = len(self.keys)
-                self.keys.append(key)
-            return self._numbers[key]
 
 
 class _Site(NamedTuple):
@@ -64,13 +48,13 @@ class Listener:
         self.ignored_log: Overflow | None = None
         self.loss_scale = LossScale()
         self.syncs = SyncCounter()
-        self.rows = _Numbering[str | None]()
+        self.rows = Numbering[str | None]()
         self._raises = raises
         self._on_first_overflow = on_first_overflow
         self._names = ModuleNames(model)
         self.module_classes = self._names.classes
         self._graphs = TracedGraphs()
-        self._sites = _Numbering[_Site]()
+        self._sites = Numbering[_Site]()
         self._step = 0
         self._has_stepped = False
         self._forward_nan: Overflow | None = None

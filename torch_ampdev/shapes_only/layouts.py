@@ -33,17 +33,17 @@ def _rule(*families: str) -> Callable[[Rule], Rule]:
     return add
 
 
-def _empty(shape: Any, dtype: torch.dtype) -> Tensor:
+def on_meta(shape: Any, dtype: torch.dtype = torch.int64) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
 def _row_major(like: Tensor) -> Tensor:
-    return _empty(like.shape, like.dtype)
+    return on_meta(like.shape, like.dtype)
 
 
 def in_storage_of(count: int, like: Tensor) -> Tensor:
     """A row-major result that its kernel has shrunk from `count` elements."""
-    return _empty(max(count, like.numel()), like.dtype)[: like.numel()].view(like.shape)
+    return on_meta(max(count, like.numel()), like.dtype)[: like.numel()].view(like.shape)
 
 
 def _in_suggested_format(like: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def is_cuda(call: Call) -> bool:
 
 
 def _word() -> Tensor:
-    return _empty((), torch.int64)
+    return on_meta((), torch.int64)
 
 
 def _attention_output(given: Arguments) -> Tensor:
@@ -80,7 +80,7 @@ def _attention_output(given: Arguments) -> Tensor:
 
 
 def _with_heads_inside(shape: Any, dtype: torch.dtype) -> Tensor:
-    return _empty((shape[0], shape[2], shape[1], shape[3]), dtype).transpose(1, 2)
+    return on_meta((shape[0], shape[2], shape[1], shape[3]), dtype).transpose(1, 2)
 
 
 @_rule(
@@ -90,10 +90,10 @@ def _with_heads_inside(shape: Any, dtype: torch.dtype) -> Tensor:
 )
 def _attention(call: Call, given: Arguments) -> Any:
     query, key = given["query"], given["key"]
-    log_sums = _empty(query.shape[:3], torch.float32)
+    log_sums = on_meta(query.shape[:3], torch.float32)
     rest = [_word(), _word(), None]
     if "flash" in call.op.family:
-        rest = [_empty(2, torch.uint64), _empty((), torch.uint64), _empty(0, query.dtype)]
+        rest = [on_meta(2, torch.uint64), on_meta((), torch.uint64), on_meta(0, query.dtype)]
     elif "cudnn" in call.op.family:
         log_sums = log_sums.unsqueeze(-1)
     return _attention_output(given), log_sums, None, None, query.shape[2], key.shape[2], *rest
@@ -118,7 +118,7 @@ def _efficient_attention(call: Call, given: Arguments) -> Any:
     batch, heads, queries, _ = query.shape
     saved_rows = -(-queries // 32) * 32 if given["compute_log_sumexp"] else 0
     output = _with_heads_inside((batch, heads, queries, given["value"].shape[3]), query.dtype)
-    return output, _empty((batch, heads, saved_rows), torch.float32), _word(), _word()
+    return output, on_meta((batch, heads, saved_rows), torch.float32), _word(), _word()
 
 
 @_rule("_scaled_dot_product_efficient_attention_backward")
@@ -127,7 +127,7 @@ def _efficient_attention_backward(call: Call, given: Arguments) -> Any:
     of_bias = None
     if bias is not None and given["grad_input_mask"][3]:
         keys = key.shape[2]
-        of_bias = _empty((*query.shape[:3], -(-keys // 16) * 16), bias.dtype)[..., :keys]
+        of_bias = on_meta((*query.shape[:3], -(-keys // 16) * 16), bias.dtype)[..., :keys]
     return *(_with_heads_inside(x.shape, x.dtype) for x in (query, key, value)), of_bias
 
 
@@ -163,7 +163,9 @@ def _convolution_backward(call: Call, given: Arguments) -> Any:
     gradients = [
         _convolution_result(call, given, given[name].shape) for name in ("input", "weight")
     ]
-    return _if_wanted([*gradients, _empty(upstream.shape[1], upstream.dtype)], given["output_mask"])
+    return _if_wanted(
+        [*gradients, on_meta(upstream.shape[1], upstream.dtype)], given["output_mask"]
+    )
 
 
 # Norms
@@ -176,7 +178,7 @@ def _row_statistics(given: Arguments) -> Tensor:
             f"Given normalized_shape={given['normalized_shape']}, expected an input that ends in "
             f"those sizes, but got input of size{list(input.shape)}"
         )
-    return _empty((*input.shape[:-dims], *[1] * dims), _wide(input.dtype))
+    return on_meta((*input.shape[:-dims], *[1] * dims), _wide(input.dtype))
 
 
 @_rule("native_layer_norm")
@@ -205,15 +207,15 @@ def _batch_norm_result(input: Tensor) -> Tensor:
 @_rule("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update")
 def _batch_norm(call: Call, given: Arguments) -> Any:
     input = given["input"]
-    statistics = _empty(input.shape[1], _wide(input.dtype))
-    results = [_batch_norm_result(input), statistics, statistics, _empty(0, torch.uint8)]
+    statistics = on_meta(input.shape[1], _wide(input.dtype))
+    results = [_batch_norm_result(input), statistics, statistics, on_meta(0, torch.uint8)]
     return results[: call.op.result_count]
 
 
 @_rule("native_batch_norm_backward", "batch_norm_backward")
 def _batch_norm_backward(call: Call, given: Arguments) -> Any:
     input, weight = given["input"], given["weight"]
-    of_parameter = _empty(input.shape[1], _wide(input.dtype) if weight is None else weight.dtype)
+    of_parameter = on_meta(input.shape[1], _wide(input.dtype) if weight is None else weight.dtype)
     gradients: list[Any] = [_in_suggested_format(input), of_parameter, of_parameter]
     return _if_wanted(gradients, given["output_mask"])
 
@@ -225,7 +227,7 @@ def _group_norm_result(call: Call, input: Tensor) -> Tensor:
 @_rule("native_group_norm")
 def _group_norm(call: Call, given: Arguments) -> Any:
     input, weight = given["input"], given["weight"]
-    statistics = _empty((given["N"], given["group"]), (input if weight is None else weight).dtype)
+    statistics = on_meta((given["N"], given["group"]), (input if weight is None else weight).dtype)
     return _group_norm_result(call, input), statistics, statistics
 
 
@@ -281,7 +283,7 @@ def _resampling(call: Call, given: Arguments) -> Any:
 @_rule("nonzero_static")
 def _nonzero_static(call: Call, given: Arguments) -> Any:
     shape = (given["size"], given["self"].dim())
-    return _empty(shape[::-1], torch.int64).t() if is_cuda(call) else _empty(shape, torch.int64)
+    return on_meta(shape[::-1], torch.int64).t() if is_cuda(call) else on_meta(shape, torch.int64)
 
 
 @_rule("linalg_eig")
@@ -343,10 +345,10 @@ def _embedding_bag(call: Call, given: Arguments) -> Any:
     )
     counts = len(offsets) if is_sum and call.op.family.endswith("only") else bags
     return (
-        _empty((bags, weight.shape[1]), weight.dtype),
-        _empty(0, dtype) if is_plain_sum else _empty(len(indices) + 1, dtype)[:-1],
-        in_storage_of(len(offsets), _empty(counts, dtype)),
-        _empty((bags, weight.shape[1]) if is_max else counts, dtype),
+        on_meta((bags, weight.shape[1]), weight.dtype),
+        on_meta(0, dtype) if is_plain_sum else on_meta(len(indices) + 1, dtype)[:-1],
+        in_storage_of(len(offsets), on_meta(counts, dtype)),
+        on_meta((bags, weight.shape[1]) if is_max else counts, dtype),
     )
 
 

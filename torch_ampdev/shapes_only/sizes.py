@@ -12,7 +12,7 @@ from torch_ampdev._native import _C
 from torch_ampdev.shapes_only import notices, values
 from torch_ampdev.shapes_only.calls import Call
 from torch_ampdev.shapes_only.inference import describe
-from torch_ampdev.shapes_only.layouts import in_storage_of, is_cuda
+from torch_ampdev.shapes_only.layouts import in_storage_of, is_cuda, on_meta
 
 _ROUTING = "every expert gets a token, and the last gets as many as it can"
 
@@ -57,27 +57,23 @@ def _selected(call: Call, mask: Tensor) -> int:
     return mask.numel() if host is None else int(host.count_nonzero())
 
 
-def _empty(shape: Any, dtype: torch.dtype = torch.int64) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
 def with_masks_as_indices(call: Call) -> dict[str, Any]:
     """The arguments of `index`, as its kernel sees them."""
     indices = []
     for index in call["indices"]:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        indices += [_empty(_selected(call, index))] * index.dim() if is_mask else [index]
+        indices += [on_meta(_selected(call, index))] * index.dim() if is_mask else [index]
     return call.arguments | {"indices": indices}
 
 
 def _nonzero(call: Call) -> list[Tensor]:
-    return [_empty((call["self"].dim(), _selected(call, call["self"]))).t()]
+    return [on_meta((call["self"].dim(), _selected(call, call["self"]))).t()]
 
 
 def _masked_select(call: Call) -> list[Tensor]:
     source, mask = call["self"], call["mask"]
     repeats = torch.broadcast_tensors(source, mask)[0].numel() // max(mask.numel(), 1)
-    return [_empty(_selected(call, mask) * repeats, source.dtype)]
+    return [on_meta(_selected(call, mask) * repeats, source.dtype)]
 
 
 def _unique(call: Call) -> list[Tensor]:
@@ -91,9 +87,9 @@ def _unique(call: Call) -> list[Tensor]:
     count = source.numel() if dim is None else source.shape[dim]
     inverse = source.shape if dim is None else count
     results = [
-        _empty(count if dim is None else source.shape, source.dtype),
-        _empty(inverse if given["return_inverse"] or dim is not None else 0),
-        _empty(count if given.get("return_counts") or dim is not None else 0),
+        on_meta(count if dim is None else source.shape, source.dtype),
+        on_meta(inverse if given["return_inverse"] or dim is not None else 0),
+        on_meta(count if given.get("return_counts") or dim is not None else 0),
     ]
     return results[: call.op.result_count]
 
@@ -106,8 +102,8 @@ def _bincount(call: Call) -> list[Tensor]:
     elif host.numel() > 0:
         bins = max(bins, int(host.max()) + 1)
     if weights is None:
-        return [_empty(bins)]
-    return [_empty(bins, torch.float32 if weights.dtype == torch.float32 else torch.float64)]
+        return [on_meta(bins)]
+    return [on_meta(bins, torch.float32 if weights.dtype == torch.float32 else torch.float64)]
 
 
 def _repeat_interleave(call: Call) -> list[Tensor]:
@@ -116,7 +112,7 @@ def _repeat_interleave(call: Call) -> list[Tensor]:
         taken = "each element comes once, which may be too few: pass `output_size`"
         host = _on_host(call, repeats, taken)
         count = repeats.numel() if host is None else int(host.sum())
-    return [_empty(count, repeats.dtype)]
+    return [on_meta(count, repeats.dtype)]
 
 
 def _ctc_loss(call: Call) -> list[Tensor]:
@@ -125,7 +121,10 @@ def _ctc_loss(call: Call) -> list[Tensor]:
         host = _on_host(call, lengths, "each target is as long as it can be")
         lengths = [call["targets"].shape[-1]] if host is None else host.tolist()
     steps, batch, _ = scores.shape
-    return [_empty(batch, scores.dtype), _empty((batch, steps, 2 * max(lengths) + 1), scores.dtype)]
+    return [
+        on_meta(batch, scores.dtype),
+        on_meta((batch, steps, 2 * max(lengths) + 1), scores.dtype),
+    ]
 
 
 _RULES: dict[str, Callable[[Call], list[Tensor]]] = {
