@@ -4,7 +4,10 @@
 # This bounds one compiler's memory, and leaves work for other cores.
 set(files_in_a_group 20)
 
-foreach(target torch_ampdev ampdev_runtime ampdev_kernels)
+# Every allocation passes through the allocator, the pool and the ledger, which can then be inlined.
+set_target_properties(ampdev_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+foreach(target torch_ampdev ampdev_kernels)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)

@@ -78,7 +78,8 @@ BridgedOp::BridgedOp(const c10::OperatorHandle& op, at::Layout layout)
 
 Stack BridgedOp::run(c10::ArrayRef<c10::IValue> arguments) const {
   runtime::mark_in_use();
-  if (workspace_rule_) return run_with_workspace({op_, arguments});
+  if (workspace_rule_ && workspace_rule_->applies_to({op_, arguments}))
+    return run_with_workspace({op_, arguments});
   return is_intercepted() ? run_as_launch({op_, arguments}) : cross(arguments);
 }
 
@@ -193,7 +194,8 @@ void BridgedOp::note_writes(const Arguments& call, const Stack& results) const {
   }
 }
 
-void BridgedOp::run_on_host(const Call& call, Stack& stack, bool is_observed) const {
+[[gnu::flatten]] void BridgedOp::run_on_host(const Call& call, Stack& stack,
+                                             bool is_observed) const {
   const runtime::PooledHostMemory pooled(call.device);
   const c10::impl::ExcludeDispatchKeyGuard plain_cpu_ops(kAboveTheKernels);
   std::optional<OneThread> one_thread;

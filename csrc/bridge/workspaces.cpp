@@ -41,8 +41,8 @@ const Workspaces::Rule* Workspaces::find(const c10::OperatorName& op) const {
   return found == rules_.end() ? nullptr : &found->second;
 }
 
-Stack run_and_charge(const Workspaces::Rule& rule, const Arguments& call,
-                     c10::function_ref<Stack()> run) {
+[[gnu::flatten]] Stack run_and_charge(const Workspaces::Rule& rule, const Arguments& call,
+                                      c10::function_ref<Stack()> run) {
   const std::optional<c10::Device> device = first_device_among(call.values);
   if (!device || runtime::UnchargedMemory::is_on()) return run();
   Stack results = [&] {
@@ -50,7 +50,7 @@ Stack run_and_charge(const Workspaces::Rule& rule, const Arguments& call,
     return run();
   }();
   const Footprint footprint(call, results, *device);
-  rule(footprint);
+  rule.charge(footprint);
   footprint.charge_results();
   return results;
 }

@@ -45,12 +45,22 @@ class Footprint : public Arguments {
 
 class Workspaces {
  public:
-  using Rule = std::function<void(const Footprint&)>;
+  // True only if the rule would charge the results and nothing else, so that a tiny op need not
+  // pay for asking it. This sees bad calls too.
+  using Shortcut = bool (*)(const Arguments&);
+
+  struct Rule {
+    std::function<void(const Footprint&)> charge;
+    Shortcut takes_nothing;
+
+    bool applies_to(const Arguments& call) const { return !takes_nothing || !takes_nothing(call); }
+  };
 
   // The rule takes the Footprint, and then the op's arguments as kernel.h describes.
   template <typename Function>
-  void add(const Names& names, Function rule) {
-    add_untyped(names, [rule](const Footprint& call) { invoke_typed(rule, call); });
+  void add(const Names& names, Function rule, Shortcut takes_nothing = nullptr) {
+    add_untyped(names,
+                {[rule](const Footprint& call) { invoke_typed(rule, call); }, takes_nothing});
   }
 
   const Rule* find(const c10::OperatorName& op) const;

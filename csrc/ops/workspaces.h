@@ -19,6 +19,20 @@ inline int64_t accumulator_bytes(const Tensor& tensor) {
   return std::max(tensor.element_size(), kFloatBytes);
 }
 
+// Whether each tensor among the arguments is dense, and passes the test.
+template <typename Test>
+bool are_all(const bridge::Arguments& call, Test test) {
+  return std::ranges::all_of(call.values, [&](const IValue& value) {
+    if (!value.isTensor() || !value.toTensor().defined()) return true;
+    return value.toTensor().layout() == at::kStrided && test(value.toTensor());
+  });
+}
+
+// The shortcut of a rule that charges only copies.
+[[gnu::flatten]] inline bool are_all_contiguous(const bridge::Arguments& call) {
+  return are_all(call, [](const Tensor& tensor) { return tensor.is_contiguous(); });
+}
+
 // The rule for a kernel that makes these arguments contiguous, and then its results.
 inline auto copies_first(std::vector<const char*> names) {
   return [names = std::move(names)](const Footprint& call) {

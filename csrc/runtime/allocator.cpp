@@ -34,7 +34,7 @@ bool zeroes_small_blocks = false;
 
 // oneDNN frees whatever the CPU's allocator gave it through one raw deleter, so this takes both
 // the pool's pointers and the stock allocator's.
-void release(void* data) {
+[[gnu::flatten]] void release(void* data) {
   if (data == nullptr) return;
   if (BlockListener* listener = block_listener) listener->on_release(data);
   recent_writes.forget(data);
@@ -65,8 +65,8 @@ c10::DataPtr allocate_scratch(c10::Device device, size_t bytes,
 
 // False if the memory is not the pool's. In a graph's pool, the block moves, and with it the values
 // of the `storage` that it belongs to.
-bool charge_block(c10::DataPtr& block, c10::Device device, size_t bytes,
-                  const c10::StorageImpl* storage = nullptr) {
+[[gnu::flatten]] bool charge_block(c10::DataPtr& block, c10::Device device, size_t bytes,
+                                   const c10::StorageImpl* storage = nullptr) {
   void* data = block.get();
   if (is_uncharged || bytes == 0) return pool::is_live(data);
   const Charge charge(device, bytes);
@@ -113,7 +113,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t id) override {
-    const ledger::Frames frames = traces_frees() ? gather_frames() : nullptr;
+    const ledger::Frames frames = gather_frames_of_free();
     for (int index = 0; index < device_count(); ++index) {
       const ledger::Locked books(index);
       id == c10::MempoolId_t() ? books->empty_cache(frames) : books->empty_pool(id, frames);
@@ -172,11 +172,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 class UnbackedAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    if (scratch_device == kOutsideAnOp) {
-      return allocate_charged(current_device(), bytes, &pool::acquire_unbacked);
-    }
-    if (bytes == 0) return stock_cpu_allocator->allocate(bytes);
-    return allocate_scratch(working_device(), bytes, &pool::acquire_unbacked);
+    return allocate_charged(current_device(), bytes, &pool::acquire_unbacked);
   }
   void copy_data(void* target, const void* source, size_t bytes) const override {
     default_copy_data(target, source, bytes);
@@ -254,11 +250,6 @@ UnchargedMemory::UnchargedMemory() : previous_(std::exchange(is_uncharged, true)
 UnchargedMemory::~UnchargedMemory() { is_uncharged = previous_; }
 
 bool UnchargedMemory::is_on() { return is_uncharged; }
-
-c10::Device working_device() {
-  if (scratch_device == kOutsideAnOp) return current_device();
-  return {identity().device_type, scratch_device};
-}
 
 std::optional<uint64_t> ledger_address(const c10::Storage& storage) {
   return pool::ledger_address(storage.data());

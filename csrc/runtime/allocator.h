@@ -9,7 +9,7 @@ namespace torch_ampdev::runtime {
 c10::DeviceAllocator* device_allocator();
 
 // For a buffer that only a GPU's kernels would fill. It is charged in full, reads as zeros, and
-// takes a page of the host's only where it is written. Inside a host kernel it gives scratch.
+// takes a page of the host's only where it is written.
 c10::Allocator* unbacked_allocator();
 
 c10::DataPtr allocate_on(c10::Device device, size_t bytes);
@@ -42,9 +42,6 @@ class UnchargedMemory {
  private:
   bool previous_;
 };
-
-// The device of this thread's running host kernel, or else the current one.
-c10::Device working_device();
 
 // Nothing if the storage is empty, or is not the device's own memory.
 std::optional<uint64_t> ledger_address(const c10::Storage& storage);

@@ -71,7 +71,7 @@ void apply_cuda_settings(const std::string& text) {
   const std::string text = std::getenv(name) ? std::getenv(name) : "";
   const auto refuse = [&](const char* cause) {
     const std::string message =
-        c10::str(name, " is ", ampdrv::quoted(text), ": ", cause,
+        c10::str(name, " is ", ampdrv::in_quotes(text), ": ", cause,
                  ". It takes pairs such as expandable_segments:True,max_split_size_mb:512.");
     TORCH_CHECK_VALUE(!is_cuda_mode(), message);
     warn_of_refusal(message);

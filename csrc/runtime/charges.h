@@ -40,6 +40,9 @@ void refuse_if_hopeless(c10::Device device, size_t bytes);
 void trace_allocations(ampdrv::ledger::Frames (*source)(), bool with_frees);
 bool traces_frees();
 ampdrv::ledger::Frames gather_frames();
+inline ampdrv::ledger::Frames gather_frames_of_free() {
+  return traces_frees() ? gather_frames() : nullptr;
+}
 
 // A log of every allocation and release, apart from the program's own history.
 struct LogEntry {

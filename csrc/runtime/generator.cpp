@@ -140,11 +140,15 @@ std::shared_ptr<kernels::XorwowThreads> rnn_dropout_generators(c10::Device devic
     return source.for_rnn_dropout;
   }
   const auto seed = at::empty({}, at::dtype(at::kLong).device(device)).random_().item<int64_t>();
-  // An assumption: the recordings show only that there are at least 1,536.
-  const ampdrv::Model& model = ampdrv::current_model();
-  const int threads = model.multiprocessors * model.threads_per_multiprocessor / 2;
+  const int threads = rnn_dropout_generator_count();
   const std::lock_guard lock(source.mutex_);
   return source.for_rnn_dropout = std::make_shared<kernels::XorwowThreads>(seed, threads);
+}
+
+// The memory that they take gives the H100's count. For other cards the rule is an assumption.
+int rnn_dropout_generator_count() {
+  const ampdrv::Model& model = ampdrv::current_model();
+  return model.multiprocessors * model.threads_per_multiprocessor / 2;
 }
 
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words) {

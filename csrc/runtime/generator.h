@@ -22,6 +22,7 @@ at::Generator make_generator(c10::DeviceIndex index);
 // The generators of the dropout between cuDNN's RNN layers. They take their seed from the default
 // one, at their first use after that was seeded or given a state.
 std::shared_ptr<kernels::XorwowThreads> rnn_dropout_generators(c10::Device device);
+int rnn_dropout_generator_count();
 
 // Returns the state, and moves the offset on by `words`, rounded up to a multiple of 4.
 PhiloxState reserve_words(const at::Generator& generator, uint64_t words);

@@ -77,7 +77,7 @@ void add_out_of_memory_observer(OutOfMemoryObserver observer) {
   out_of_memory_observers().push_back(new OutOfMemoryObserver(std::move(observer)));
 }
 
-void report_shortage(c10::Device device, size_t bytes, bool was_granted) {
+[[gnu::noinline]] void report_shortage(c10::Device device, size_t bytes, bool was_granted) {
   const Shortage shortage(device, bytes);
   tell_profiler_of(device, bytes, shortage);
   for (const OutOfMemoryObserver* observer : shortage.observers) {
@@ -91,7 +91,7 @@ void report_shortage(c10::Device device, size_t bytes, bool was_granted) {
                             "Free some tensors, use a smaller batch, or raise AMPDEV_MEMORY.");
 }
 
-void throw_host_out_of_memory(c10::Device device, size_t bytes) {
+[[gnu::noinline]] void throw_host_out_of_memory(c10::Device device, size_t bytes) {
   ampdrv::ledger::Locked(device.index())->count_failure();
   const Shortage shortage(device, bytes);
   tell_profiler_of(device, bytes, shortage);

@@ -70,10 +70,18 @@ class ThreadsBlasHandles {
   std::array<std::optional<BlasHandle>, ampdrv::kMaxDevices> held_;
 };
 
-}  // namespace
+// Whether this thread's handle has a workspace on the current stream.
+auto blas_workspace_flag(c10::Device device, BlasLibrary library) {
+  thread_local ThreadsBlasHandles own;
+  BlasHandle& handle = own.of(device.index());
+  if (const uint64_t clearings = blas_handles().clearings; handle.clearings != clearings) {
+    handle = {clearings};
+  }
+  return handle
+      .has_workspace[static_cast<int>(library)][ledger_stream(current_stream_id(device.index()))];
+}
 
-Workspace::Workspace(size_t bytes, const char* purpose)
-    : Workspace(working_device(), bytes, purpose) {}
+}  // namespace
 
 Workspace::Workspace(c10::Device device, size_t bytes, const char* purpose) : Workspace() {
   if (bytes == 0 || !is_cuda_mode() || UnchargedMemory::is_on()) return;
@@ -86,22 +94,18 @@ Workspace::Workspace(c10::Device device, size_t bytes, const char* purpose) : Wo
 void Workspace::reset() {
   ampdrv::ledger::Block* const block = std::exchange(block_, nullptr);
   if (block == nullptr) return;
-  const ampdrv::ledger::Frames frames = traces_frees() ? gather_frames() : nullptr;
+  const ampdrv::ledger::Frames frames = gather_frames_of_free();
   const auto receipt = ampdrv::ledger::Locked(*block)->free(*block, frames);
   report_release(reinterpret_cast<void*>(receipt.address), receipt);
 }
 
+[[gnu::flatten]] bool has_blas_workspace(c10::Device device, BlasLibrary library) {
+  return is_ours(device) && blas_workspace_flag(device, library);
+}
+
 void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t (*bytes)()) {
-  if (!is_cuda_mode() || UnchargedMemory::is_on()) return;
-  device = resolve_device(device.index());
-  thread_local ThreadsBlasHandles own;
-  BlasHandle& handle = own.of(device.index());
-  if (const uint64_t clearings = blas_handles().clearings; handle.clearings != clearings) {
-    handle = {clearings};
-  }
-  const int stream = ledger_stream(current_stream_id(device.index()));
-  auto is_kept = handle.has_workspace[static_cast<int>(library)][stream];
-  if (is_kept) return;
+  auto is_kept = blas_workspace_flag(device, library);
+  if (is_kept || UnchargedMemory::is_on()) return;
   Workspace workspace(device, bytes(), library == BlasLibrary::cublas ? "cuBLAS" : "cuBLASLt");
   const std::lock_guard lock(blas_handles().mutex);
   blas_handles().workspaces.push_back(std::move(workspace));

@@ -11,20 +11,20 @@ struct Block;
 
 namespace torch_ampdev::runtime {
 
-// Holds `bytes` on a device's current stream for as long as it lives, in CUDA mode only. Without a
-// device it takes that of the running host kernel, or else the current one. `purpose` is a literal
-// that names it in snapshots. Throws c10::OutOfMemoryError.
+// Holds `bytes` on a device's current stream for as long as it lives, in CUDA mode only.
+// `purpose` is a literal that names it in snapshots. Throws c10::OutOfMemoryError.
 class Workspace {
  public:
   Workspace() = default;
-  explicit Workspace(size_t bytes, const char* purpose = "kernel");
   Workspace(c10::Device device, size_t bytes, const char* purpose = "kernel");
   Workspace(Workspace&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
   Workspace& operator=(Workspace other) noexcept {
     std::swap(block_, other.block_);
     return *this;
   }
-  ~Workspace() { reset(); }
+  ~Workspace() {
+    if (block_) reset();
+  }
 
   void reset();
 
@@ -37,6 +37,7 @@ enum class BlasLibrary { cublas, cublas_lt };
 // torch keeps one for each handle and stream. A thread has a handle for each device, and leaves it
 // to a later thread when it ends. `bytes` is asked only for a new workspace.
 void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t (*bytes)());
+bool has_blas_workspace(c10::Device device, BlasLibrary library);
 void clear_blas_workspaces();
 
 }  // namespace torch_ampdev::runtime

@@ -66,7 +66,7 @@ bool can_cublas_read(const Tensor& matrices) {
     return (matrices.stride(inner) == 1 || matrices.size(inner) == 1) &&
            (matrices.stride(outer) >= matrices.size(inner) || matrices.size(outer) == 1);
   };
-  return matrices.dim() < 2 || matrices.is_contiguous() || is_major(-1, -2) || is_major(-2, -1);
+  return matrices.is_contiguous() || matrices.dim() < 2 || is_major(-1, -2) || is_major(-2, -1);
 }
 
 void charge_product(const Footprint& call, const Tensor& left, const Tensor& right,
@@ -100,6 +100,19 @@ void lt_product_workspace(const Footprint& call, const Tensor& left, const Tenso
   charge_product(call, left, right, use_cublas_lt);
 }
 
+[[gnu::flatten]] bool is_cublas_ready(const bridge::Arguments& call) {
+  return are_all(call, [](const Tensor& x) { return can_cublas_read(x); }) &&
+         runtime::has_blas_workspace(call.values[0].toTensor().device(),
+                                     runtime::BlasLibrary::cublas);
+}
+
+bool is_addmm_ready(const bridge::Arguments& call) {
+  const Tensor& bias = call.values[0].toTensor();
+  return is_cublas_ready(call) &&
+         (bias.dim() != 1 ||
+          runtime::has_blas_workspace(bias.device(), runtime::BlasLibrary::cublas_lt));
+}
+
 }  // namespace
 
 void use_cublas(c10::Device device) {
@@ -107,9 +120,9 @@ void use_cublas(c10::Device device) {
 }
 
 AMPDEV_WORKSPACES(table) {
-  table.add({"mm.*", "bmm.*", "dot", "vdot"}, product_workspace);
-  table.add({"baddbmm.*", "addmv.*"}, added_product_workspace);
-  table.add({"addmm.*"}, addmm_workspace);
+  table.add({"mm.*", "bmm.*", "dot", "vdot"}, product_workspace, is_cublas_ready);
+  table.add({"baddbmm.*", "addmv.*"}, added_product_workspace, is_cublas_ready);
+  table.add({"addmm.*"}, addmm_workspace, is_addmm_ready);
   table.add({"_scaled_mm.*", "_scaled_mm_v2.*", "_int_mm.*"}, lt_product_workspace);
 }
 

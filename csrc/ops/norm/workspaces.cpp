@@ -55,12 +55,12 @@ void reduced_loss_workspace(const Footprint& call, const Tensor& input) {
 }  // namespace
 
 AMPDEV_WORKSPACES(table) {
-  table.add({"_softmax.*", "_log_softmax.*"}, softmax_workspace);
+  table.add({"_softmax.*", "_log_softmax.*"}, softmax_workspace, are_all_contiguous);
   table.add({"_softmax_backward_data.*"}, softmax_backward_workspace);
-  table.add({"_log_softmax_backward_data.*"}, log_softmax_backward_workspace);
-  table.add({"native_layer_norm", "_fused_rms_norm"}, copies_first({"input"}));
+  table.add({"_log_softmax_backward_data.*"}, log_softmax_backward_workspace, are_all_contiguous);
+  table.add({"native_layer_norm", "_fused_rms_norm"}, copies_first({"input"}), are_all_contiguous);
   table.add({"native_layer_norm_backward", "_fused_rms_norm_backward"},
-            copies_first({"input", "grad_out"}));
+            copies_first({"input", "grad_out"}), are_all_contiguous);
   table.add({"native_group_norm"}, group_norm_workspace);
   table.add({"native_batch_norm_backward"}, batch_norm_backward_workspace);
   table.add({"mse_loss.*", "smooth_l1_loss.*"}, reduced_loss_workspace);

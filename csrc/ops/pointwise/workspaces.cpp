@@ -60,22 +60,32 @@ Workspace take_cast_input(const Footprint& call, const Tensor& input) {
   return call.take(is_read_as_is ? 0 : input.numel() * call.result().element_size(), "copy");
 }
 
+bool is_short_reduction(const bridge::Arguments& call) {
+  return call.values.front().toTensor().numel() < kMostForAThread;
+}
+
+bool is_short_uncast_sum(const bridge::Arguments& call) {
+  const Tensor& input = call.values.front().toTensor();
+  const IValue& last = call.values.back();  // The dtype, or `out`.
+  return is_short_reduction(call) && (last.isTensor() ? last.toTensor().dtype() == input.dtype()
+                                                      : last.isNone() && input.is_floating_point());
+}
+
 void sum_workspace(const Footprint& call, const Tensor& input) {
   call.charge_results();
   const Workspace cast = take_cast_input(call, input);
-  if (input.numel() < kMostForAThread) return;
   charge_reduction_of_self(call, accumulator_bytes(call.result()));
 }
 
 void extreme_workspace(const Footprint& call, const Tensor& input) {
   call.charge_results();
-  if (input.numel() >= kMostForAThread) charge_reduction_of_self(call, input.element_size());
+  charge_reduction_of_self(call, input.element_size());
 }
 
 // A value with its index, or a mean with its squares and counts.
-void compound_reduction_workspace(const Footprint& call, const Tensor& input) {
+void compound_reduction_workspace(const Footprint& call) {
   call.charge_results();
-  if (input.numel() >= kMostForAThread) charge_reduction_of_self(call, 16);
+  charge_reduction_of_self(call, 16);
 }
 
 void scan_workspace(const Footprint& call, const Tensor& input) {
@@ -118,12 +128,12 @@ void charge_reduction(const Footprint& call, const Tensor& input, at::IntArrayRe
 
 AMPDEV_WORKSPACES(table) {
   table.add({"sum.*", "nansum.*", "mean.*", "prod.*", "norm.*", "linalg_vector_norm.*"},
-            sum_workspace);
-  table.add({"amax.*", "amin.*", "max", "min", "max.unary_out", "min.unary_out"},
-            extreme_workspace);
+            sum_workspace, is_short_uncast_sum);
+  table.add({"amax.*", "amin.*", "max", "min", "max.unary_out", "min.unary_out"}, extreme_workspace,
+            is_short_reduction);
   table.add({"argmax.*", "argmin.*", "max.dim", "max.dim_max", "min.dim", "min.dim_min", "var.*",
              "std.*", "var_mean.*", "std_mean.*"},
-            compound_reduction_workspace);
+            compound_reduction_workspace, is_short_reduction);
   table.add({"cumsum.*", "cumprod.*"}, scan_workspace);
 }
 

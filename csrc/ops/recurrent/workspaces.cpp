@@ -14,11 +14,11 @@
 #include <atomic>
 #include <span>
 
-#include "ampdrv/models.h"
 #include "ops/recurrent/first_order_only.h"
 #include "ops/recurrent/layers.h"
 #include "ops/workspaces.h"
 #include "runtime/allocator.h"
+#include "runtime/generator.h"
 
 namespace torch_ampdev::ops {
 namespace {
@@ -64,11 +64,12 @@ void measure_cudnn_rnn(const Arguments& call, RnnRun& run) {
   run.reserve += directions * (layers - 1) * values / 8;
 }
 
-// torch keeps the generators of cuDNN's dropout, one for each thread that the card runs at once.
+// torch keeps the generators of cuDNN's dropout.
 void keep_rnn_dropout_states(c10::Device device) {
   static std::array<std::atomic_flag, std::numeric_limits<c10::DeviceIndex>::max() + 1> are_kept;
   if (are_kept[device.index()].test()) return;
-  const size_t bytes = 48 * kKiB * ampdrv::current_model().multiprocessors;
+  constexpr size_t kStateBytes = 48;  // Of cuRAND's XORWOW.
+  const size_t bytes = kStateBytes * runtime::rnn_dropout_generator_count();
   auto states = std::make_unique<Workspace>(device, bytes, "cuDNN RNN");
   if (!are_kept[device.index()].test_and_set()) std::ignore = states.release();  // For good.
 }

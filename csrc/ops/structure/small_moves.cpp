@@ -17,7 +17,7 @@ namespace torch_ampdev::ops {
 namespace {
 
 // ATen would share a larger one among threads.
-bool is_small_block(const Tensor& tensor) {
+[[gnu::flatten]] bool is_small_block(const Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_nested() ||
       tensor.is_quantized() || tensor.is_conj() || tensor.is_neg() ||
       !(tensor.is_cpu() || runtime::is_ours(tensor.device()))) {
@@ -104,7 +104,7 @@ std::optional<at::DimVector> joined_shape(const at::ITensorListRef& parts, int64
   return shape;
 }
 
-Tensor join_bytes(const at::ITensorListRef& parts, int64_t dim) {
+[[gnu::flatten]] Tensor join_bytes(const at::ITensorListRef& parts, int64_t dim) {
   const auto shape = bridge::may_skip_launch() ? joined_shape(parts, dim) : std::nullopt;
   if (!shape) return across_the_bridge<at::_ops::cat>()(parts, dim);
   const Tensor& first = parts.front();
