@@ -175,7 +175,7 @@ Stack BridgedOp::on_aliases(c10::ArrayRef<c10::IValue> arguments, Asserts::Run r
   return host;
 }
 
-void BridgedOp::note_writes(const Arguments& call, const Stack& results) const {
+[[gnu::flatten]] void BridgedOp::note_writes(const Arguments& call, const Stack& results) const {
   const bool may_order =
       is_copy_ ? call.values[0].toTensor().device() != call.values[1].toTensor().device()
                : may_wait_;

@@ -34,6 +34,7 @@ Launch::Launch(const Arguments& call, const Effects& effects, c10::Device device
       stream(c10::impl::getDeviceGuardImpl(device.type())->getStream(device)),
       waits(effects.waits(call)),
       body(std::move(body)) {
+  operands.reserve(arguments.size());
   for (size_t position = 0; position < arguments.size(); ++position) {
     const auto add = [&](const at::Tensor& tensor) {
       operands.push_back({call.schema_at(position).name(), tensor, effects.reads(call, position),
@@ -63,13 +64,13 @@ bool is_intercepted() {
 }
 
 Stack submit(const Launch& launch) {
-  const Interceptors chain = [] {
+  const auto chain = [] {
     const std::lock_guard lock(ampdrv::fork_safe_mutex<Launch>());
-    return interceptors;
+    return c10::SmallVector<Interceptors::value_type, 4>(interceptors.begin(), interceptors.end());
   }();
   const auto leave = c10::make_scope_exit(
       [was_inside = std::exchange(is_inside_launch, true)] { is_inside_launch = was_inside; });
-  return pass_through(chain, launch);
+  return pass_through({chain.data(), chain.size()}, launch);
 }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
@@ -79,8 +80,9 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
       caffe2::TypeMeta::Make<uint8_t>());
   whole.unsafeGetTensorImpl()->set_sizes_contiguous(static_cast<int64_t>(storage.nbytes()));
   const std::vector size{static_cast<int64_t>(bytes)};
-  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::resize_", "");
-  submit({{op, Stack{whole, size, {}}}, Effects(op), storage.device(), [=](const Arguments&) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::resize_", "");
+  static const Effects& effects = *new Effects(op);
+  submit({{op, Stack{whole, size, {}}}, effects, storage.device(), [=](const Arguments&) {
             runtime::resize_storage(storage, bytes);
             whole.unsafeGetTensorImpl()->set_sizes_contiguous(size);
             return Stack{whole};

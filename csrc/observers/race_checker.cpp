@@ -3,6 +3,7 @@
 #include "ampdrv/fork_safe_mutex.h"
 #include "ampdrv/ledger/devices.h"
 #include "ampdrv/pool.h"
+#include "ampdrv/spin_lock.h"
 #include "observers/pinned_ops.h"
 #include "observers/race_messages.h"
 #include "observers/touches.h"
@@ -122,8 +123,8 @@ class RaceChecker final : public runtime::StreamListener, public runtime::BlockL
 
   bool is_watching() const { return runtime::block_listener == this; }
   StreamClocks& clocks() { return detector_.clocks(); }
-  static std::lock_guard<std::mutex> lock_detector() {
-    return std::lock_guard(ampdrv::fork_safe_mutex<RaceDetector>());
+  static std::lock_guard<ampdrv::SpinLock> lock_detector() {
+    return std::lock_guard(ampdrv::fork_safe_mutex<RaceDetector, ampdrv::SpinLock>());
   }
 
   // Runs `change` under the lock, and reports the race that it gives.

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ampdrv/fork_safe_mutex.h"
+#include "ampdrv/spin_lock.h"
 #include "bridge/aliases.h"
 #include "runtime/guard.h"
 #include "runtime/identity.h"
@@ -34,7 +35,7 @@ const OpTraits& traits_of(const c10::OperatorName& op) {
   // Leaked, since accesses refer to the names.
   static auto& known = *new std::unordered_map<std::string, OpTraits>;
   const std::string& name = op.name;
-  const std::lock_guard lock(ampdrv::fork_safe_mutex<OpTraits>());
+  const std::lock_guard lock(ampdrv::fork_safe_mutex<OpTraits, ampdrv::SpinLock>());
   const auto [found, is_new] = known.try_emplace(name);
   OpTraits& traits = found->second;
   if (!is_new) return traits;
