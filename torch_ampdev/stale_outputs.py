@@ -4,12 +4,14 @@ They are still kept, and reading one that a GPU would have overwritten is a haza
 Only torch.compile imports this.
 """
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._inductor import cudagraph_trees
 from torch._inductor.cudagraph_trees import CUDAGraphTreeManager
 
 from torch_ampdev import _hazards
@@ -40,6 +42,12 @@ class _Outputs:
             with self._lock:
                 self._note_run(inputs, outputs)
         return results
+
+    def reset(self) -> None:
+        """New trees have a new pool, and wait for no backward."""
+        with self._lock:
+            self._fresh.clear()
+            self._awaits_backward = False
 
     def _note_run(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
         generation = CUDAGraphTreeManager.get_curr_generation()
@@ -94,4 +102,17 @@ def _versions(tensors: list[torch.Tensor]) -> list[int]:
     return [tensor._version for tensor in tensors if not tensor.is_inference()]
 
 
-run = _Outputs().run
+def _follow_resets(outputs: _Outputs) -> None:
+    stock = cudagraph_trees.reset_cudagraph_trees
+
+    @functools.wraps(stock)
+    def reset_cudagraph_trees() -> None:
+        stock()
+        outputs.reset()
+
+    vars(cudagraph_trees)["reset_cudagraph_trees"] = reset_cudagraph_trees
+
+
+_outputs = _Outputs()
+_follow_resets(_outputs)
+run = _outputs.run

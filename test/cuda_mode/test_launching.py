@@ -87,7 +87,8 @@ def test_on_a_gpu():
 
 LOSES_THE_GPU = """
 def test_an_assert():
-    torch.ones(1).cuda().requires_grad_()[torch.tensor([1])].sum().backward()
+    index = torch.tensor([1]).cuda()  # An index on the CPU would make backward sync.
+    torch.ones(1).cuda().requires_grad_()[index].sum().backward()
     with pytest.raises(torch.AcceleratorError, match="test_gated.py"):
         torch.cuda.synchronize()
 """

@@ -15,7 +15,10 @@ IS_CUDA = torch_ampdev.device_type == "cuda"
 
 @pytest.fixture(autouse=True)
 def _fresh_trees():
+    from torch._inductor import cudagraph_trees
+
     torch.compiler.reset()
+    cudagraph_trees.reset_cudagraph_trees()  # Dynamo does so only if it has a graph in its cache.
     yield
     torch.compiler.reset()
 
@@ -35,7 +38,12 @@ def assert_equal(actual, expected):
     assert_close(actual, expected, rtol=0, atol=0)
 
 
-def test_an_output_lasts_until_the_next_run(device):
+@pytest.mark.parametrize("follows_a_reset", [False, True])
+def test_an_output_lasts_until_the_next_run(device, follows_a_reset):
+    if follows_a_reset:
+        # While a backward is awaited, no run would overwrite an output.
+        reduce_overhead(lambda x: x * 3)(torch.ones(2, device=device, requires_grad=True))
+        torch.compiler.reset()
     double, x = reduce_overhead(lambda x: x * 2), torch.ones(2, device=device)
     first, second = double(x), double(x + 1)
     assert second.tolist() == [4, 4]
