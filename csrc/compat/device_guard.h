@@ -16,4 +16,7 @@ struct DeviceGuardBase : c10::impl::DeviceGuardImplInterface {
 #endif
 };
 
+// The lowest bit is named BACKEND_DEFAULT in older releases, and TIMING in newer ones.
+inline bool is_timed(c10::EventFlag flag) { return static_cast<int>(flag) & 1; }
+
 }  // namespace torch_ampdev::compat

@@ -89,7 +89,7 @@ class Guard final : public compat::DeviceGuardBase {
               c10::EventFlag flag) const override {
     TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", +index,
                 " does not match recording stream's device index ", +stream.device_index(), ".");
-    EventHandle event = record_event(stream, flag == c10::EventFlag::BACKEND_DEFAULT);
+    EventHandle event = record_event(stream, compat::is_timed(flag));
     const std::lock_guard lock(ampdrv::fork_safe_mutex<EventHandle>());
     if (*handle == nullptr) *handle = new EventHandle;
     static_cast<EventHandle*>(*handle)->swap(event);
