@@ -3,6 +3,7 @@
 Each side has a process of its own, since the setting is read at import. They take turns.
 """
 
+import functools
 import multiprocessing
 import os
 import random
@@ -36,19 +37,21 @@ def _gpt_step(device: str) -> timing.Case:
     return Trainer(text, CONFIG, device, torch.bfloat16, batch_size=4).step
 
 
-def _fsdp_step(device: str) -> timing.Case:
+def _fsdp_step(device: str, width: int = 256, tokens: int = 128) -> timing.Case:
     from torch.distributed.fsdp import fully_shard
 
     # Two ranks make FSDP gather and scatter. With no real peer, no time goes on waiting for one.
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-    layers = [nn.TransformerEncoderLayer(256, 4, 1024, 0, batch_first=True) for _ in range(4)]
+    layers = [
+        nn.TransformerEncoderLayer(width, 4, 4 * width, 0, batch_first=True) for _ in range(4)
+    ]
     model = nn.Sequential(*layers).to(device)
     for module in (*layers, model):
         fully_shard(module)
     optimizer = torch.optim.AdamW(model.parameters())
-    batch = torch.randn(4, 128, 256, device=device)
+    batch = torch.randn(4, tokens, width, device=device)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -77,6 +80,7 @@ CASES = {
     "tiny ops on one stream": (_tiny_ops, 1.01),
     "GPT step on one stream": (_gpt_step, 1.01),
     "FSDP2 step": (_fsdp_step, 1.03),
+    "small FSDP2 step": (functools.partial(_fsdp_step, width=64, tokens=32), 1.03),
     "tiny prefetching step": (_prefetching_step, None),
 }
 
