@@ -76,7 +76,7 @@ def _prefetching_step(device: str) -> timing.Case:
 
 
 # With the most that each may take, as a multiple of its time with the checker off.
-CASES = {
+CASES: dict[str, tuple[Callable[[str], timing.Case], float | None]] = {
     "tiny ops on one stream": (_tiny_ops, 1.01),
     "GPT step on one stream": (_gpt_step, 1.01),
     "FSDP2 step": (_fsdp_step, 1.03),
