@@ -52,6 +52,8 @@ class ThreadsBlasHandles {
     }
   }
 
+  bool holds(c10::DeviceIndex index) const { return held_[index].has_value(); }
+
   BlasHandle& of(c10::DeviceIndex index) {
     if (held_[index]) return *held_[index];
     std::unique_lock lock(blas_handles().mutex);
@@ -70,10 +72,14 @@ class ThreadsBlasHandles {
   std::array<std::optional<BlasHandle>, ampdrv::kMaxDevices> held_;
 };
 
-// Whether this thread's handle has a workspace on the current stream.
-auto blas_workspace_flag(c10::Device device, BlasLibrary library) {
+ThreadsBlasHandles& own_blas_handles() {
   thread_local ThreadsBlasHandles own;
-  BlasHandle& handle = own.of(device.index());
+  return own;
+}
+
+// Whether this thread's handle has a workspace on the current stream. It takes a handle if need be.
+auto blas_workspace_flag(c10::Device device, BlasLibrary library) {
+  BlasHandle& handle = own_blas_handles().of(device.index());
   if (const uint64_t clearings = blas_handles().clearings; handle.clearings != clearings) {
     handle = {clearings};
   }
@@ -100,12 +106,14 @@ void Workspace::reset() {
 }
 
 [[gnu::flatten]] bool has_blas_workspace(c10::Device device, BlasLibrary library) {
-  return is_ours(device) && blas_workspace_flag(device, library);
+  return is_ours(device) && own_blas_handles().holds(device.index()) &&
+         blas_workspace_flag(device, library);
 }
 
 void keep_blas_workspace(c10::Device device, BlasLibrary library, size_t (*bytes)()) {
+  if (UnchargedMemory::is_on()) return;
   auto is_kept = blas_workspace_flag(device, library);
-  if (is_kept || UnchargedMemory::is_on()) return;
+  if (is_kept) return;
   Workspace workspace(device, bytes(), library == BlasLibrary::cublas ? "cuBLAS" : "cuBLASLt");
   const std::lock_guard lock(blas_handles().mutex);
   blas_handles().workspaces.push_back(std::move(workspace));
