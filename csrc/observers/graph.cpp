@@ -12,10 +12,6 @@
 namespace torch_ampdev::observers {
 namespace {
 
-c10::Stream stream_in_use(c10::Device device) {
-  return c10::Stream(c10::Stream::UNSAFE, device, runtime::current_stream_id(device.index()));
-}
-
 void refuse_in_capture(const char* what) {
   TORCH_CHECK(!runtime::is_current_stream_capturing(), "Cannot ", what,
               " during capturing stage. End the capture that is under way first.");
@@ -51,7 +47,7 @@ void Graph::begin_capture(c10::MempoolId_t pool) {
   runtime::mark_in_use();
   register_generator(runtime::default_generator(-1));
   for (auto& state : generators_) state.begin_capture();
-  const c10::Stream stream = stream_in_use(runtime::current_device());
+  const c10::Stream stream = runtime::current_stream(runtime::current_device());
   TORCH_CHECK(stream.id() != 0,
               "CUDA graphs must be captured on a non-default stream. (However, after capture, it's "
               "ok to replay them on the default stream.)");
@@ -71,7 +67,7 @@ void Graph::begin_capture(c10::MempoolId_t pool) {
 }
 
 bool Graph::end_capture() {
-  TORCH_CHECK(capture_ && stream_in_use(runtime::current_device()) == stream_,
+  TORCH_CHECK(capture_ && runtime::current_stream(runtime::current_device()) == stream_,
               "Capture must end on the same stream it began on.");
   const std::shared_ptr<runtime::Capture> capture = stop_recording();
   try {
@@ -91,7 +87,7 @@ void Graph::replay() {
   refuse_in_capture("prepare for replay");
   for (auto& state : generators_) state.begin_replay();
   const std::shared_ptr<GraphNodes> nodes = nodes_;  // Another thread may reset the graph.
-  nodes->replay(stream_in_use(stream_->device()), generators_);
+  nodes->replay(runtime::current_stream(stream_->device()), generators_);
 }
 
 void Graph::reset() {

@@ -39,7 +39,7 @@ void bind_runtime(pybind11::module_& module) {
              torch::wrap_pybind_function([](pybind11::handle start, pybind11::handle end) {
                return unpack_event(start).elapsedTime(unpack_event(end));
              }));
-  module.attr("POOLED_STREAMS") = runtime::kPriorities * runtime::kStreamsInPool;
+  module.attr("POOLED_STREAMS") = runtime::kPooledStreams;
   module.def("stream_priority", &runtime::priority_of);
 }
 

@@ -165,8 +165,7 @@ std::shared_ptr<Capture> Capture::of(c10::Stream stream) {
 }
 
 std::shared_ptr<Capture> Capture::of_current_stream(c10::DeviceIndex index) {
-  const c10::Device device(identity().device_type, index);
-  return of(c10::Stream(c10::Stream::UNSAFE, device, current_stream_id(index)));
+  return of(current_stream({identity().device_type, index}));
 }
 
 void Capture::add_work(c10::Stream stream) {

@@ -11,7 +11,6 @@
 
 namespace torch_ampdev::runtime {
 
-inline constexpr int kPooledStreams = kPriorities * kStreamsInPool;
 inline int ledger_stream(c10::StreamId id) {
   return id == 0 ? 0 : static_cast<int>(static_cast<uint64_t>(id - 1) % kPooledStreams) + 1;
 }

@@ -65,7 +65,7 @@ c10::Stream stream_from_pool(c10::Device device, int priority) {
 }
 
 int priority_of(c10::StreamId id) {
-  const bool is_pooled = id > 0 && id <= kPriorities * kStreamsInPool;
+  const bool is_pooled = id > 0 && id <= kPooledStreams;
   return is_pooled ? -static_cast<int>((id - 1) / kStreamsInPool) : 0;
 }
 

@@ -66,6 +66,7 @@ void add_stream_listener(StreamListener* listener);
 // As on CUDA, each priority has a pool of streams, which are handed out in turn.
 inline constexpr int kStreamsInPool = 32;
 inline constexpr int kPriorities = 4;
+inline constexpr int kPooledStreams = kPriorities * kStreamsInPool;
 c10::Stream stream_from_pool(c10::Device device, int priority);
 int priority_of(c10::StreamId id);
 

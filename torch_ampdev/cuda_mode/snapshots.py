@@ -7,7 +7,7 @@ import torch
 
 from torch_ampdev._compat.patching import provide
 from torch_ampdev._native import _C
-from torch_ampdev.ampdev.snapshots import ACTIONS, Entry, take_snapshot
+from torch_ampdev.ampdev.snapshots import ACTIONS, Entry, memory_snapshot, take_snapshot
 
 # In the order of its enum in C++.
 _CONTEXTS = (None, "state", "alloc", "all")
@@ -81,7 +81,5 @@ def _check_choice(name: str, value: object, choices: Sequence[str | None]) -> No
 
 def _allocation_traceback(data_ptr: int) -> list[Entry] | None:
     address = _C.ledger_address_of_data(data_ptr)
-    blocks = (
-        block for segment in take_snapshot((0, 0, False))["segments"] for block in segment["blocks"]
-    )
+    blocks = (block for segment in memory_snapshot() for block in segment["blocks"])
     return next((block["frames"] or None for block in blocks if block["address"] == address), None)
