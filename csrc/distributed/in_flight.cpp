@@ -17,6 +17,7 @@ namespace {
 InFlights& in_flight = *new InFlights;
 auto& open_batches = *new std::unordered_map<GroupId, InFlights>;
 auto& raised_errors = *new std::unordered_map<GroupId, std::exception_ptr>;
+Waiter waiter = [](c10::function_ref<bool()> wait) { return wait(); };
 
 [[nodiscard]] std::lock_guard<std::mutex> lock_in_flight() {
   return std::lock_guard(ampdrv::fork_safe_mutex<InFlight>());
@@ -97,11 +98,13 @@ void add_in_flight(const std::shared_ptr<InFlight>& item) {
   in_flight.push_back(item);
 }
 
+void set_waiter(Waiter given) { waiter = given; }
+
 bool wait_for(const InFlights& items, std::chrono::milliseconds timeout) {
   for (const auto& item : items) {
     const auto at_the_end = c10::make_scope_exit([&] { settle(*item); });
     try {
-      if (!item->work->wait(timeout)) return false;
+      if (!waiter([&] { return item->work->wait(timeout); })) return false;
     } catch (const std::exception&) {
       const auto lock = lock_in_flight();
       raised_errors.try_emplace(item->position.group, std::current_exception());

@@ -1,6 +1,8 @@
 // The work that outlasts the call that started it, whether or not the caller keeps its handle.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <atomic>
 #include <memory>
 #include <torch/csrc/distributed/c10d/Work.hpp>
@@ -57,6 +59,11 @@ struct InFlight {
 using InFlights = std::vector<std::shared_ptr<InFlight>>;
 
 void add_in_flight(const std::shared_ptr<InFlight>& item);
+
+// A Python program waits through this, which lets go of the GIL. torch holds it in some calls, such
+// as get_future(), and gloo's threads take it between two collectives.
+using Waiter = bool (*)(c10::function_ref<bool()> wait);
+void set_waiter(Waiter waiter);
 
 // False if one was aborted.
 bool wait_for(const InFlights& items, std::chrono::milliseconds timeout = kNoTimeout);

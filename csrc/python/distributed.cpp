@@ -15,11 +15,18 @@ void bind_retyped(pybind11::module_& module, const char* name, pybind11::handle 
   pybind11::register_exception<Error>(module, name, pybind11::make_tuple(on_gpu, earlier));
 }
 
+bool wait_without_gil(c10::function_ref<bool()> wait) {
+  std::optional<pybind11::gil_scoped_release> no_gil;
+  if (Py_IsInitialized() && PyGILState_Check()) no_gil.emplace();
+  return wait();
+}
+
 }  // namespace
 
 void bind_distributed(pybind11::module_& module) {
   using namespace distributed;
   using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
+  set_waiter(&wait_without_gil);
   bind_retyped<ValueAndRuntimeError>(module, "ValueError", PyExc_ValueError, PyExc_RuntimeError);
   bind_retyped<TypeAndRuntimeError>(module, "TypeError", PyExc_TypeError, PyExc_RuntimeError);
   bind_retyped<RuntimeAndValueError>(module, "RuntimeError", PyExc_RuntimeError, PyExc_ValueError);

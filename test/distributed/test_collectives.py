@@ -1,5 +1,6 @@
 import datetime
 import gc
+import threading
 
 import pytest
 import torch
@@ -183,6 +184,22 @@ def test_a_future_holds_the_device_tensor(rank, device):
     future = dist.all_reduce(tensor, async_op=True).get_future()
     assert future.wait()[0] is tensor
     assert_holds(future.then(lambda done: done.value()[0] * 2).wait(), values(5), device)
+
+
+@pytest.mark.parametrize("method", ["get_future", "get_future_result"])
+@on_ranks
+def test_other_threads_run_while_a_future_is_made(rank, device, method):
+    """gloo's own threads need the GIL between two collectives, so holding it could hang a hook."""
+    store, key = dist.distributed_c10d._get_default_store(), f"waits in {method}"
+    if rank == 1:
+        store.wait([key], datetime.timedelta(seconds=20))
+    tensor = values(rank, device)
+    work = dist.all_reduce(tensor, async_op=True)
+    other_thread = threading.Timer(0.1, store.set, (key, ""))
+    other_thread.start()
+    getattr(work, method)().wait()
+    other_thread.join()
+    assert_holds(tensor, values(2), device)
 
 
 def start_while_the_other_rank_waits(rank, key, start):
