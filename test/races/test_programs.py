@@ -192,6 +192,8 @@ def a_result_takes_a_freed_block(ready, side, mended):
 @racy("record_stream")
 def a_small_tensor_takes_part_of_a_freed_block(ready, side, mended):
     (y,) = ready(1)
+    # The gaps that other tests have left would be filled first.
+    gaps = ampdev.memory_stats()["inactive_split_bytes.small_pool.current"] // 512
     x = torch.ones(4096, device=y.device)
     side.wait_stream(main())
     with ampdev.stream(side):
@@ -199,7 +201,7 @@ def a_small_tensor_takes_part_of_a_freed_block(ready, side, mended):
     if mended:
         x[:1].record_stream(side)
     del x
-    return [y + 1 for _ in range(32)]
+    return [y + 1 for _ in range(gaps + 32)]
 
 
 @racy("record_stream")
