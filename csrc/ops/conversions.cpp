@@ -73,11 +73,14 @@ void cast_to_integer(const Tensor& target, const Tensor& source) {
 }
 
 bool needs_positive_nans(const Tensor& target, const Tensor& source) {
-  if (source.scalar_type() != at::kHalf || !is_fp8(target.scalar_type())) return false;
-  return !source.is_non_overlapping_and_dense() ||
-         !kernels::all_finite(source.const_data_ptr(), source.numel(), kernels::Format::fp16);
+  return source.scalar_type() == at::kHalf && is_fp8(target.scalar_type());
 }
 
-Tensor with_positive_nans(const Tensor& source) { return source.masked_fill(source.isnan(), NAN); }
+Tensor with_positive_nans(const Tensor& source) {
+  const bool has_none =
+      source.is_non_overlapping_and_dense() &&
+      kernels::all_finite(source.const_data_ptr(), source.numel(), kernels::Format::fp16);
+  return has_none ? source : source.masked_fill(source.isnan(), NAN);
+}
 
 }  // namespace torch_ampdev::ops

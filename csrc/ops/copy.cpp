@@ -123,8 +123,9 @@ Tensor copy_on_either_side(const Tensor& target, const Tensor& source, bool non_
   if (target.dtype() == source.dtype() || non_blocking ||
       !(bridge::was_on_cpu(target) || bridge::was_on_cpu(source))) {
     copy_into(target, source);
-  } else if (source.dtype() == at::kFloat && target.dtype() == at::kBFloat16) {
-    target.copy_(source);  // ATen's vector code sets the sign of a NaN, and ours clears it.
+  } else if ((source.dtype() == at::kFloat && target.dtype() == at::kBFloat16) ||
+             needs_positive_nans(target, source)) {
+    target.copy_(source);  // Our kernels clear the sign of a NaN, and ATen's do not.
   } else {
     copy_as_host(target, source);
   }
@@ -135,7 +136,9 @@ Tensor copy_on_either_side(const Tensor& target, const Tensor& source, bool non_
 
 void copy_into(const Tensor& target, const Tensor& source) {
   if (is_cast_to_integer(target, source)) return cast_to_integer(target, source);
-  copy_as_host(target, needs_positive_nans(target, source) ? with_positive_nans(source) : source);
+  const bool mends_nans = needs_positive_nans(target, source) &&
+                          !(bridge::are_speed_kernels_on() && is_plain_cast(target, source));
+  copy_as_host(target, mends_nans ? with_positive_nans(source) : source);
 }
 
 Tensor cast_to(const Tensor& source, at::ScalarType type) {

@@ -34,8 +34,11 @@ def test_every_16_bit_value_narrows_as_on_the_cpu(device, isa, source, target):
     values = every_value(source)
     if source == torch.float16:  # A GPU drops the sign of its NaNs.
         nans = values[values.isnan()].to(device)
-        for layout in (nans, nans[::3]):
+        for layout in (nans, nans[::3], nans[:3]):
             assert (layout.to(target).view(torch.uint8) == 0x7F).all()
+        # The host converts what it sends.
+        sent = nans.cpu().to(device, target).cpu()
+        assert torch.equal(sent.view(torch.uint8), nans.cpu().to(target).view(torch.uint8))
         values = values[~values.isnan()]
     assert_has_the_cpus_bits(values, target, device)
 

@@ -3,6 +3,8 @@
 // Casts to and from FP8 that give convert_fp8.h's values. They work in narrower lanes, and so on
 // more values at a time, which is what it takes to keep up with a copy.
 
+#include <cmath>
+
 #include "kernels/arch/elements.h"
 #include "kernels/elementwise/arch/narrow_lanes.h"
 
@@ -23,6 +25,16 @@ inline constexpr BitFields kFieldsOf = std::is_same_v<T, Fp16>   ? BitFields{10,
 // Where overflow ends: e4m3's largest value, or e5m2's inf.
 template <typename Fp8>
 inline constexpr uint8_t kLargestCode = std::is_same_v<Fp8, E4m3> ? 0x7e : 0x7c;
+
+// A GPU goes through fp32, and widens every fp16 NaN to the same one.
+template <typename Source, typename Target>
+inline constexpr bool kDropsSignOfNan = std::is_same_v<Source, Fp16> && sizeof(Target) == 1;
+
+template <typename Source, typename Target>
+inline Floats scaled_for_cast(Floats values, float factor) {
+  if constexpr (kDropsSignOfNan<Source, Target>) values = values == values ? values : NAN;
+  return values * factor;
+}
 
 // With this much work between loads, the hardware prefetcher does not run far enough ahead.
 inline void prefetch_ahead(const void* address) {
@@ -58,9 +70,11 @@ inline void store_as_fp8(const Wide* source, Fp8* target) {
     });
   }
   const auto is_nan = [&](int i) { return (bits[i] & 0x7fff) > kWide.first_non_finite; };
-  const Codes magnitudes = clamp_max(saturate_to_bytes(codes[0], codes[1]), kLargestCode<Fp8>) |
-                           saturate_to_bytes(is_nan(0), is_nan(1));
-  const Codes bytes = in_order((magnitudes & 0x7f) | (saturate_to_bytes(bits[0], bits[1]) & 0x80));
+  const Codes nans = saturate_to_bytes(is_nan(0), is_nan(1));
+  const Codes magnitudes =
+      clamp_max(saturate_to_bytes(codes[0], codes[1]), kLargestCode<Fp8>) | (nans & 0x7f);
+  const Codes signs = saturate_to_bytes(bits[0], bits[1]) & 0x80;
+  const Codes bytes = in_order(magnitudes | (kDropsSignOfNan<Wide, Fp8> ? signs & ~nans : signs));
   std::memcpy(target, &bytes, sizeof(bytes));
   prefetch_ahead(target);
 }
@@ -150,7 +164,8 @@ inline int64_t convert_whole_registers(const Source* source, Target* target, int
         const Source* const values = source + first + i;
         prefetch_ahead(values);
         const Shorts bits =
-            round_to_odd_bf16(load(values) * factor, load(values + kLanes) * factor);
+            round_to_odd_bf16(scaled_for_cast<Source, Target>(load(values), factor),
+                              scaled_for_cast<Source, Target>(load(values + kLanes), factor));
         std::memcpy(cut + i, &bits, sizeof(bits));
       }
       for (int64_t i = 0; i < kBlock; i += sizeof(Codes)) store_as_fp8(cut + i, target + first + i);

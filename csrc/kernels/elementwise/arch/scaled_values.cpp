@@ -12,9 +12,10 @@ template <typename Source, typename Target>
 [[gnu::flatten]] void scale_and_convert(const Source* source, Target* target, int64_t count,
                                         float factor) {
   int64_t i = convert_whole_registers(source, target, count, factor);
+  const auto scaled = [=](Floats x) { return scaled_for_cast<Source, Target>(x, factor); };
 #pragma GCC unroll 2
-  for (; i + kLanes <= count; i += kLanes) store(target + i, load(source + i) * factor);
-  if (i < count) store_partial(target + i, load_partial(source + i, count - i) * factor, count - i);
+  for (; i + kLanes <= count; i += kLanes) store(target + i, scaled(load(source + i)));
+  if (i < count) store_partial(target + i, scaled(load_partial(source + i, count - i)), count - i);
 }
 
 template <typename T>
