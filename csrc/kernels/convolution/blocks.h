@@ -25,6 +25,12 @@ struct ConvolutionBlock {
   std::array<Range, kWindowAxes> positions;
 };
 
+// The index in the weight at which a block's taps start.
+inline int64_t first_tap(const Operand& weight, const ConvolutionBlock& block) {
+  return block.group * weight.group_stride + block.channels.first * weight.channel_stride +
+         block.filters.first * weight.filter_stride;
+}
+
 // The most that a block has of each.
 struct BlockLimits {
   int64_t channels;

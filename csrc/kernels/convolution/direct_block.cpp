@@ -92,10 +92,8 @@ BlockWorker::Rows BlockWorker::positions_of(const ConvolutionBlock& block) const
 
 BlockWorker::Rows BlockWorker::taps_of(const ConvolutionBlock& block) const {
   const Operand& weight = problem_.weight;
-  const int64_t offset = block.group * weight.group_stride +
-                         block.channels.first * weight.channel_stride +
-                         block.filters.first * weight.filter_stride;
-  Rows rows = {element_at(weight.data, offset, problem_.format), weight.filter_stride, {}};
+  Rows rows = {
+      element_at(weight.data, first_tap(weight, block), problem_.format), weight.filter_stride, {}};
   for (int axis = 1; axis < kWindowAxes; ++axis) {
     const Window& window = problem_.windows[axis];
     rows.dims[kWindowAxes - 1 - axis] = {window.taps, weight.strides[axis],

@@ -135,11 +135,8 @@ WinogradWorker::Patch WinogradWorker::patch_of(const ConvolutionBlock& block,
 
 WinogradWorker::Patch WinogradWorker::taps_of(const ConvolutionBlock& panel) const {
   const Operand& weight = problem_.weight;
-  const int64_t offset = panel.group * weight.group_stride +
-                         panel.channels.first * weight.channel_stride +
-                         panel.filters.first * weight.filter_stride;
   return {{},
-          element_at(weight.data, offset, problem_.format),
+          element_at(weight.data, first_tap(weight, panel), problem_.format),
           {BoxDim{panel.filters.count, weight.filter_stride, 1},
            {3, weight.strides[kColumnAxis], width_},
            {3, weight.strides[kRowAxis], 3 * width_},
