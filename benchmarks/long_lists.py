@@ -7,7 +7,8 @@ import torch
 
 from benchmarks import sides, timing
 
-LENGTHS = (1_000, 10_000)
+TENSORS = 10_000
+LENGTHS = (TENSORS // 10, TENSORS)
 TARGET = 0.5
 
 
@@ -41,16 +42,24 @@ OPS: dict[str, Callable[[int, str], timing.Case]] = {
 }
 
 
+def _in_lists_of(make: Callable[[int, str], timing.Case], length: int, device: str) -> timing.Case:
+    """As many tensors at each length. A lone short list would stay in the cache between calls."""
+    calls = [make(length, device) for _ in range(TENSORS // length)]
+    return lambda: [call() for call in calls]
+
+
 def main() -> bool:
     environments = {"cpu": sides.STOCK, "ampdev": sides.AMPDEV}
     kinds = {f"{device}, {n:,}": (device, n) for device in environments for n in LENGTHS}
     rows, rates = [], []
     with sides.started({kind: environments[kinds[kind][0]] for kind in kinds}) as processes:
         for name, make in OPS.items():
-            makers = {kind: partial(make, n, device) for kind, (device, n) in kinds.items()}
+            makers = {
+                kind: partial(_in_lists_of, make, n, device) for kind, (device, n) in kinds.items()
+            }
             times = sides.race(processes, makers, turn=0.1)
-            rows.append([name, *(f"{1e6 * times.median(k) / kinds[k][1]:.2f}" for k in kinds)])
+            rows.append([name, *(f"{1e6 * times.median(k) / TENSORS:.2f}" for k in kinds)])
             *_, short, long = kinds
-            rates.append(times.speed(long, short) * LENGTHS[1] / LENGTHS[0])
+            rates.append(times.speed(long, short))
     timing.print_table(["us a tensor", *kinds], rows)
     return timing.headline("10x the tensors, slowest", "the usual rate", min(rates), TARGET)
