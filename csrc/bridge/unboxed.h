@@ -32,11 +32,7 @@ class BorrowedArguments {
   using Traits = c10::MaybeOwnedTraits<at::Tensor>;
 
   static c10::IValue borrow(const at::Tensor& tensor) { return Traits::createBorrow(tensor); }
-  static c10::IValue borrow(const at::Scalar& number) { return number; }
-  static c10::IValue borrow(bool flag) { return flag; }
-  static c10::IValue borrow(int64_t number) { return number; }
-  static c10::IValue borrow(at::TensorList list) { return list; }
-  static c10::IValue borrow(const at::ITensorListRef& list) { return list; }
+  static c10::IValue borrow(const auto& value) { return value; }
 };
 
 // Crosses the bridge with an op's own C++ arguments.
@@ -55,7 +51,7 @@ class UnboxedOp<Result(Arguments...)> {
     } else if constexpr (std::is_reference_v<Result>) {
       return std::get<at::Tensor&>(std::tuple<Arguments...>(arguments...));
     } else {
-      return std::move(results[0]).template to<Result>();
+      return c10::impl::PopResult<Result>::call(results);
     }
   }
 

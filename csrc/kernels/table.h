@@ -23,6 +23,9 @@
 
 namespace torch_ampdev::kernels {
 
+struct FusedAdamRow;
+struct FusedAdamRule;
+class SharedStrips;
 struct WinogradSteps;
 namespace exact {
 struct Kernels;
@@ -34,8 +37,10 @@ struct KernelTable {
   GemmBlocking gemm_blocking;
   // Computes a block of any layout within the limits of gemm_blocking. `in_pairs` is for bf16 and
   // FP8, where gemm_has_bf16_dots(). `scratch` gives room for a number of floats, aligned to a
-  // cache line.
-  void (*gemm_packed)(const Gemm& block, bool in_pairs, float* (*scratch)(int64_t));
+  // cache line. `shared` may be null. If not, gemm_help on another thread may do a part.
+  void (*gemm_packed)(const Gemm& block, bool in_pairs, SharedStrips* shared,
+                      float* (*scratch)(int64_t));
+  void (*gemm_help)(SharedStrips& shared, bool in_pairs, float* (*scratch)(int64_t));
   // These two compute a block within the limits of FewRows and of Skinny. b is contiguous as
   // `order` says.
   void (*gemm_few_rows)(const Gemm& block, Contiguity order, float* scratch);
@@ -74,6 +79,8 @@ struct KernelTable {
                int64_t count);
   void (*transpose_16_bits)(const Transposition& problem);
   void (*evaluate)(const FormulaRow& row);
+  void (*fused_adam)(const FusedAdamRule& rule, const FusedAdamRow& row, int64_t first,
+                     int64_t end);
   void (*log_softmax)(const void* x, void* out, Format format, int64_t width);
   // These two take the FP8 formats as well.
   void (*scaled_cast)(const void* source, Format source_format, void* target, Format target_format,

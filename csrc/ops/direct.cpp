@@ -44,4 +44,14 @@ Tensor new_block_like(const Tensor& block, at::ScalarType type) {
       c10::DispatchKeySet(runtime::identity().dense_key), type);
 }
 
+Tensor new_block_beside(const Tensor& tensor, at::IntArrayRef sizes, at::ScalarType type) {
+  if (tensor.is_cpu()) return at::detail::empty_cpu(sizes, type);
+  return new_block(sizes, at::TensorOptions(tensor.device()).dtype(type));
+}
+
+std::shared_ptr<const bridge::BridgedOp> bridged_op(const std::string& name) {
+  return std::make_shared<bridge::BridgedOp>(
+      *c10::Dispatcher::singleton().findSchema(bridge::parse_op_name(name)));
+}
+
 }  // namespace torch_ampdev::ops

@@ -27,12 +27,19 @@ bool are_laid_out_alike(const Tensor& a, const Tensor& b);
 Tensor new_block(at::IntArrayRef sizes, const at::TensorOptions& options);
 Tensor new_block_like(const Tensor& block, at::ScalarType type);
 
+// For a kernel that serves both ways: a contiguous block where `tensor` is, on the device or the
+// CPU.
+Tensor new_block_beside(const Tensor& tensor, at::IntArrayRef sizes, at::ScalarType type);
+
 template <typename Op>
 const bridge::UnboxedOp<typename Op::schema>& across_the_bridge() {
   static const auto* const op = new bridge::UnboxedOp<typename Op::schema>(
       c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name));
   return *op;
 }
+
+// The same for an op that is called boxed.
+std::shared_ptr<const bridge::BridgedOp> bridged_op(const std::string& name);
 
 template <typename Op>
 void note_write(const Tensor& written) {

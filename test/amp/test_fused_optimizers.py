@@ -9,6 +9,7 @@ from support import needs_fused_adagrad
 from torch import optim
 
 import torch_ampdev
+from torch_ampdev import ampdev
 
 FUSED = [
     (optim.SGD, {}),
@@ -119,7 +120,8 @@ def adam_step(device, moment_dtype):
 
 
 def test_adam_takes_bf16_moments_for_fp32_parameters_and_no_other_mix(device):
-    weight, *moments = adam_step("cpu", torch.float32)
+    with ampdev.use_exact():  # The CPU's kernel has another order of operations than a GPU's.
+        weight, *moments = adam_step(device, torch.float32)
     expected = [weight, *(moment.bfloat16() for moment in moments)]
     refused = [torch.float16]
     if torch.__version__ >= "2.12":

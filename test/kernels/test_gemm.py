@@ -88,6 +88,22 @@ def test_the_thread_count_does_not_change_the_bits(device, isa, dtype, m, n, k, 
     assert torch.equal(*results)
 
 
+def test_threads_that_help_each_other_compute_each_value_once(device, isa, dtype):
+    """With more threads than cores, some fall behind and get help. A value that was computed twice
+    would have the addend twice."""
+    rng = random.Random(0)
+    for _ in range(12):
+        m, n, k = rng.choice([150, 700]), rng.choice([140, 530, 1100]), rng.choice([33, 200, 900])
+        a, b = (in_random_layout(rng, shape, dtype, device) for shape in ((m, k), (k, n)))
+        a[rng.randrange(m)] *= 2.0**-130  # In bf16, subnormals take a kernel of their own.
+        addend = torch.randn(m, n, device=device).to(dtype)
+        results = []
+        for count in (1, 2, 5, 7):
+            with thread_count(count), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+                results += [addend.clone().addmm_(a, b), a @ b]
+        assert all(map(torch.equal, results, results[:2] * 4))
+
+
 def test_nothing_is_written_outside_the_output(device, isa, dtype):
     a, b = torch.ones(13, 9, device=device).to(dtype), torch.ones(9, 35, device=device).to(dtype)
     frame = torch.zeros(15, 37, dtype=dtype, device=device)

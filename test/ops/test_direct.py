@@ -6,9 +6,11 @@ from functools import partial
 
 import pytest
 import torch
-from bridge.experiment import recorded
+from bridge.experiment import intercepted, recorded
 from support import thread_count
 from torch.testing import assert_close
+
+from torch_ampdev import ampdev
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 NUMBERS = [0.3, -2, 0.75, 1, 1e-3]
@@ -127,12 +129,30 @@ def test_column_sums_are_float64s_rounded_once(device, isa, dtype, shape):
         assert_same_bits(x.to(device).sum(0, keepdim).cpu(), expected)
 
 
+def with_ledger(function):
+    """Its result, and what it allocates in all and at its peak."""
+    totals = []
+    for index in range(2):
+        ampdev.reset_peak_memory_stats(index)
+        ampdev.reset_accumulated_memory_stats(index)
+    before = [ampdev.memory_stats(index)["requested_bytes.all.current"] for index in range(2)]
+    result = function()
+    for index, held in enumerate(before):
+        stats = ampdev.memory_stats(index)
+        totals += [stats["allocation.all.allocated"], stats["requested_bytes.all.peak"] - held]
+    return result, totals
+
+
 def both_ways(function):
-    """As a launch, and then directly, once the first call has taken the workspaces."""
+    """Directly, and as a launch. Both must allocate alike, once the workspaces are taken."""
     with recorded() as launches:
-        launched = function()
+        function()
     assert launches
-    return function(), launched
+    with intercepted(lambda launch, proceed: proceed()):
+        launched, expected = with_ledger(function)
+    direct, totals = with_ledger(function)
+    assert totals == expected
+    return direct, launched
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
@@ -149,9 +169,46 @@ def test_a_direct_product_is_the_launched_one(device, dtype):
 @pytest.mark.parametrize("shape", [(), (5,), (2, 1, 3)], ids=str)
 def test_a_direct_lookup_is_the_launched_one(device, shape):
     table, indices = torch.randn(9, 6, device=device), torch.randint(9, shape, device=device)
-    assert_same_bits(*both_ways(partial(torch.embedding, table, indices)))
+    wider = torch.stack([indices, indices], -1)
+    for given in (indices, wider[..., 0], wider.transpose(0, -1), wider[..., :0]):
+        found, launched = both_ways(partial(torch.embedding, table, given))
+        assert_same_bits(found, launched)
+        assert torch.equal(found.cpu(), table.cpu()[given.cpu()])
     with pytest.raises(IndexError):
         torch.embedding(table, indices + 9)
+
+
+def test_a_lookup_of_strided_indices_checks_them(device):
+    indices = torch.tensor([[0, 1, 2], [3, 9, 4]], device=device)
+    with pytest.raises(IndexError):
+        torch.embedding(torch.ones(9, 6, device=device), indices[:, :2])
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+@pytest.mark.parametrize("rows", [1, 37, 256])
+def test_a_direct_column_sum_is_the_launched_one(device, dtype, rows):
+    x = torch.randn(rows, 45).to(f"{device}:1", dtype)
+    for keepdim in (False, True):
+        assert_same_bits(*both_ways(partial(x.sum, 0, keepdim)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(5,), (3, 40), (2, 700, 7, 9)], ids=str)
+def test_a_direct_layer_norm_is_the_launched_one(device, dtype, shape):
+    width = shape[len(shape) // 2 :]
+    x, upstream, weight, bias = (
+        torch.randn(sizes).to(f"{device}:1", dtype) for sizes in (shape, shape, width, width)
+    )
+    for parameters in itertools.product((weight, None), (bias, None)):
+        results = both_ways(partial(torch.native_layer_norm, x, width, *parameters, 1e-5))
+        assert_same_bits(*results)
+        _, *statistics = results[0]
+        backward = torch.ops.aten.native_layer_norm_backward
+        for wanted in itertools.product((True, False), repeat=3):
+            call = partial(backward, upstream, x, width, *statistics, *parameters, wanted)
+            assert_same_bits(*both_ways(call))
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.native_layer_norm(x, width, weight.to(device), bias, 1e-5)
 
 
 def test_direct_unscaling_is_the_launched_one(device):

@@ -9,6 +9,7 @@ namespace torch_ampdev::kernels::AMPDEV_ISA {
 
 // Declares each function with the signature of its entry in the table.
 std::remove_pointer_t<decltype(KernelTable::gemm_packed)> gemm_packed;
+std::remove_pointer_t<decltype(KernelTable::gemm_help)> gemm_help;
 std::remove_pointer_t<decltype(KernelTable::gemm_few_rows)> gemm_few_rows;
 std::remove_pointer_t<decltype(KernelTable::gemm_skinny)> gemm_skinny;
 std::remove_pointer_t<decltype(KernelTable::gemm_prepack)> gemm_prepack;
@@ -30,6 +31,7 @@ std::remove_pointer_t<decltype(KernelTable::sum_channel)> sum_channel;
 std::remove_pointer_t<decltype(KernelTable::cast)> cast;
 std::remove_pointer_t<decltype(KernelTable::transpose_16_bits)> transpose_16_bits;
 std::remove_pointer_t<decltype(KernelTable::evaluate)> evaluate;
+std::remove_pointer_t<decltype(KernelTable::fused_adam)> fused_adam;
 std::remove_pointer_t<decltype(KernelTable::log_softmax)> log_softmax;
 std::remove_pointer_t<decltype(KernelTable::scaled_cast)> scaled_cast;
 std::remove_pointer_t<decltype(KernelTable::measure)> measure;
@@ -57,6 +59,7 @@ std::remove_pointer_t<decltype(KernelTable::attend_backward)> attend_backward;
 constinit const KernelTable kernel_table = {
     .gemm_blocking = kGemmBlocking,
     .gemm_packed = gemm_packed,
+    .gemm_help = gemm_help,
     .gemm_few_rows = gemm_few_rows,
     .gemm_skinny = gemm_skinny,
     .prepacked_columns = kPrepackedColumns,
@@ -80,6 +83,7 @@ constinit const KernelTable kernel_table = {
     .cast = cast,
     .transpose_16_bits = transpose_16_bits,
     .evaluate = evaluate,
+    .fused_adam = fused_adam,
     .log_softmax = log_softmax,
     .scaled_cast = scaled_cast,
     .measure = measure,

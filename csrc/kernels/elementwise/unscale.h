@@ -15,7 +15,7 @@ struct Run {
 };
 
 // Multiplies every value by inv_scale in place (in fp64 for fp64, otherwise in fp32), and returns
-// whether any was inf or NaN beforehand. Writes nothing if inv_scale is 1. Runs must not overlap.
+// whether any was inf or NaN beforehand. Writes nothing if inv_scale is 1.
 bool unscale_and_find_non_finite(std::span<const Run> runs, float inv_scale);
 
 // Whether none of `count` contiguous values is inf or NaN.

@@ -53,11 +53,8 @@ bool suits_skinny(const Gemm& problem, Contiguity order) {
          problem.n * problem.k >= kMinBValues && has_b_contiguous(problem, order);
 }
 
-template <typename Compute>
-void for_each_tiled_block(const Gemm& problem, const GemmBlocking& sizes, const Compute& compute) {
-  for_each_block(with_contiguous_output_rows(problem), {sizes.tile_rows, sizes.tile_columns},
-                 {sizes.block_rows, sizes.block_columns}, compute);
-}
+Extent tile_of(const GemmBlocking& sizes) { return {sizes.tile_rows, sizes.tile_columns}; }
+Extent block_of(const GemmBlocking& sizes) { return {sizes.block_rows, sizes.block_columns}; }
 
 void multiply_few_rows(const KernelTable& kernels, const Gemm& problem, Contiguity order) {
   // Blocks this wide do not share cache lines of b or out.
@@ -79,9 +76,13 @@ void multiply_skinny(const KernelTable& kernels, const Gemm& problem, Contiguity
 
 void multiply_packed(const KernelTable& kernels, const Gemm& problem) {
   const bool in_pairs = suits_pairs(problem);
-  for_each_tiled_block(problem, kernels.gemm_blocking, [&](const Gemm& block) {
-    kernels.gemm_packed(block, in_pairs, thread_scratch);
-  });
+  for_each_block_with_help(
+      with_contiguous_output_rows(problem), tile_of(kernels.gemm_blocking),
+      block_of(kernels.gemm_blocking),
+      [&](const Gemm& block, SharedStrips* shared) {
+        kernels.gemm_packed(block, in_pairs, shared, thread_scratch);
+      },
+      [&](SharedStrips& shared) { kernels.gemm_help(shared, in_pairs, thread_scratch); });
 }
 
 }  // namespace
@@ -99,7 +100,8 @@ void gemm(const Gemm& problem) {
   if (problem.batch == 0 || problem.m == 0 || problem.n == 0) return;
   const KernelTable& kernels = active_kernels();
   if (problem.alpha == 0 || problem.k == 0) {
-    return for_each_tiled_block(problem, kernels.gemm_blocking, kernels.gemm_scale_c);
+    return for_each_block(with_contiguous_output_rows(problem), tile_of(kernels.gemm_blocking),
+                          block_of(kernels.gemm_blocking), kernels.gemm_scale_c);
   }
 
   if (problem.rounds_to_tf32) return multiply_packed(kernels, problem);  // No other path rounds.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "kernels/gemm/gemm_block.h"
 #include "kernels/integer.h"
@@ -58,6 +59,19 @@ Extent choose_block(const Gemm& problem, Extent tile, Extent largest, int64_t th
   return best;
 }
 
+constexpr int64_t kManyBlocksPerThread = 16;
+
+void compute_blocks(const GemmGrid& grid, int64_t threads,
+                    c10::function_ref<void(const Gemm&)> compute) {
+  const int64_t block_count = grid.block_count();
+  // Tiny blocks are claimed many at a time, or the threads would queue for the counter.
+  const int64_t claim = std::max<int64_t>(1, block_count / (kManyBlocksPerThread * threads));
+  run_tasks(divide_up(block_count, claim), threads, [&](int64_t task) {
+    const int64_t end = std::min((task + 1) * claim, block_count);
+    for (int64_t index = task * claim; index < end; ++index) compute(grid.block(index));
+  });
+}
+
 }  // namespace
 
 GemmGrid::GemmGrid(const Gemm& problem, Extent tile, Extent largest, int64_t threads)
@@ -88,13 +102,26 @@ Gemm GemmGrid::block(int64_t index) const {
 void for_each_block(const Gemm& problem, Extent tile, Extent largest,
                     c10::function_ref<void(const Gemm&)> compute) {
   const int64_t threads = useful_threads(problem);
-  const GemmGrid grid(problem, tile, largest, threads);
-  const int64_t block_count = grid.block_count();
-  // Tiny blocks are claimed many at a time, or the threads would queue for the counter.
-  const int64_t claim = std::max<int64_t>(1, block_count / (16 * threads));
-  run_tasks(divide_up(block_count, claim), threads, [&](int64_t task) {
-    const int64_t end = std::min((task + 1) * claim, block_count);
-    for (int64_t index = task * claim; index < end; ++index) compute(grid.block(index));
+  compute_blocks(GemmGrid(problem, tile, largest, threads), threads, compute);
+}
+
+void for_each_block_with_help(const Gemm& problem, Extent tile, Extent largest,
+                              c10::function_ref<void(const Gemm&, SharedStrips*)> compute,
+                              c10::function_ref<void(SharedStrips&)> help) {
+  const int64_t useful = useful_threads(problem);
+  const GemmGrid grid(problem, tile, largest, useful);
+  const int64_t block_count = grid.block_count(), threads = std::min(useful, block_count);
+  if (threads == 1 || block_count > kManyBlocksPerThread * threads) {
+    return compute_blocks(grid, threads, [&](const Gemm& block) { compute(block, nullptr); });
+  }
+  std::vector<SharedStrips> shared(threads);
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, threads, 1, [&](int64_t thread, int64_t) {
+    for (int64_t index = next++; index < block_count; index = next++) {
+      compute(grid.block(index), &shared[thread]);
+    }
+    // So a block that gets help is its owner's last, and stays in the owner's scratch.
+    for (int64_t other = 1; other < threads; ++other) help(shared[(thread + other) % threads]);
   });
 }
 

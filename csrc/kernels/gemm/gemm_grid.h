@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/gemm/gemm.h"
+#include "kernels/gemm/shared_strips.h"
 
 namespace torch_ampdev::kernels {
 
@@ -33,5 +34,11 @@ class GemmGrid {
 // Computes each block of that grid, on as many threads as the product's size repays.
 void for_each_block(const Gemm& problem, Extent tile, Extent largest,
                     c10::function_ref<void(const Gemm&)> compute);
+
+// The same, but a thread that finds no block left calls `help` for each other thread's. `compute`
+// gets null if there are no others, or so many blocks that the last ones hardly matter.
+void for_each_block_with_help(const Gemm& problem, Extent tile, Extent largest,
+                              c10::function_ref<void(const Gemm&, SharedStrips*)> compute,
+                              c10::function_ref<void(SharedStrips&)> help);
 
 }  // namespace torch_ampdev::kernels

@@ -14,14 +14,17 @@ std::span<const int64_t> rows_named_by(const Tensor& indices) {
 }
 
 bool is_small_lookup(const Tensor& table, const Tensor& indices) {
-  const auto suits = [&](const Tensor& tensor) {
-    return tensor.device() == table.device() && is_block(tensor) && tensor.is_contiguous();
-  };
   return may_skip_inner_ops() && !table.is_cpu() && format_of(table.scalar_type()) &&
-         table.dim() == 2 && indices.dtype() == at::kLong && suits(table) && suits(indices) &&
-         indices.numel() * table.size(1) < at::internal::GRAIN_SIZE &&
-         std::ranges::all_of(
-             rows_named_by(indices), [&](int64_t row) { return row >= 0 && row < table.size(0); });
+         table.dim() == 2 && is_block(table) && table.is_contiguous() &&
+         indices.dtype() == at::kLong && indices.layout() == at::kStrided && !indices.is_nested() &&
+         indices.device() == table.device() &&
+         indices.numel() * table.size(1) < at::internal::GRAIN_SIZE;
+}
+
+bool has_rows_of(const Tensor& table, const Tensor& indices) {
+  return is_block(indices) && indices.is_contiguous() &&
+         std::ranges::all_of(rows_named_by(indices),
+                             [&](int64_t row) { return row >= 0 && row < table.size(0); });
 }
 
 Tensor look_up_directly(const Tensor& table, const Tensor& indices, c10::SymInt padding,
@@ -31,10 +34,16 @@ Tensor look_up_directly(const Tensor& table, const Tensor& indices, c10::SymInt 
   }
   at::DimVector sizes(indices.sizes());
   sizes.push_back(table.size(1));
+  // As in ATen, a batch of tokens that was cut from longer rows is copied.
+  const Tensor flat = indices.is_contiguous() || indices.dim() == 1 ? indices : indices.reshape(-1);
+  if (!has_rows_of(table, flat)) {
+    Tensor found = table.index_select(0, flat.dim() == 1 ? flat : flat.view(-1));
+    return indices.dim() == 1 ? found : found.view(sizes);
+  }
   Tensor found = new_block(sizes, table.options());
   const size_t bytes = table.size(1) * table.itemsize();
   auto* target = static_cast<std::byte*>(found.mutable_data_ptr());
-  for (const int64_t row : rows_named_by(indices)) {
+  for (const int64_t row : rows_named_by(flat)) {
     std::memcpy(target, static_cast<const std::byte*>(table.const_data_ptr()) + row * bytes, bytes);
     target += bytes;
   }

@@ -1,6 +1,5 @@
 // Layer, group and RMS norm. CUDA wants the parameters in the input's dtype, and saves the
 // statistics of layer and RMS norm in fp32.
-#include <ATen/EmptyTensor.h>
 #include <ATen/OpMathType.h>
 
 #include <cfloat>
@@ -9,6 +8,7 @@
 #include "kernels/elementwise/cast.h"
 #include "kernels/elementwise/row_norm.h"
 #include "ops/copy.h"
+#include "ops/direct.h"
 #include "ops/dtypes.h"
 #include "ops/layouts.h"
 #include "ops/norm/short_rows.h"
@@ -31,7 +31,7 @@ void check_parameter_types(const Call& call, const Tensor& input) {
 }
 
 // A norm over the last dimensions. ATen's 16-bit kernels cancel badly on a row that barely varies,
-// and sum the parameters' gradients in 16 bits.
+// and sum the parameters' gradients in 16 bits. The tensors are aliases, unless may_run_directly().
 class RowNormCall {
  public:
   RowNormCall(const Tensor& input, at::IntArrayRef shape, const Tensor& weight,
@@ -59,27 +59,31 @@ class RowNormCall {
            });
   }
 
-  Tensor new_statistics() const {
-    at::DimVector sizes(input_.sizes());
-    std::fill(sizes.end() - shape_.size(), sizes.end(), 1);
-    return at::detail::empty_cpu(sizes, wide_type());
+  // On contiguous blocks the kernel calls no op, and a GPU's takes no workspace.
+  bool may_run_directly(std::initializer_list<const Tensor*> others = {}) const {
+    const auto suits = [&](const Tensor* tensor) {
+      return !tensor->defined() ||
+             (is_block(*tensor) && tensor->is_contiguous() && tensor->device() == input_.device());
+    };
+    return bridge::may_skip_launch() && !input_.is_cpu() && !has_short_rows() && suits(&input_) &&
+           suits(&weight_) && suits(&bias_) && std::ranges::all_of(others, suits);
   }
 
-  // Fills the statistics. RMS norm has no `means`.
-  Tensor forward(double epsilon, const Tensor& means, const Tensor& inverse_deviations) {
+  // The output, the means and the inverse deviations. RMS norm is not centered, and has no means.
+  std::array<Tensor, 3> forward(double epsilon, bool is_centered) {
+    Tensor output = has_short_rows() ? Tensor() : new_like_input(input_.sizes());
+    const Tensor means = is_centered ? new_statistics() : Tensor(),
+                 inverse_deviations = new_statistics();
     if (has_short_rows()) {
-      const ShortRows short_rows{as_rows(input_), means, inverse_deviations};
+      const ShortRows short_rows{wide_values(input_), width(), means, inverse_deviations};
       short_rows.fill_statistics(epsilon);
-      Tensor output = short_rows.normalized();
-      if (weight_.defined()) output *= as_rows(weight_);
-      if (bias_.defined()) output += as_rows(bias_);
-      return narrowed(output, input_.sizes());
+      output = narrowed(short_rows.normalized(wide_values(weight_), wide_values(bias_)));
+    } else {
+      kernels::normalize_rows(
+          problem(means, inverse_deviations),
+          {static_cast<float>(epsilon), values_(bias_), output.mutable_data_ptr()});
     }
-    const Tensor output = at::detail::empty_cpu(input_.sizes(), input_.scalar_type());
-    kernels::normalize_rows(
-        problem(means, inverse_deviations),
-        {static_cast<float>(epsilon), values_(bias_), output.mutable_data_ptr()});
-    return output;
+    return {std::move(output), means, inverse_deviations};
   }
 
   // The gradients of the input, the weight and the bias.
@@ -89,16 +93,18 @@ class RowNormCall {
     wanted[2] &= bias_.defined();
     std::array<Tensor, 3> gradients;
     if (has_short_rows()) {
-      const ShortRows short_rows{as_rows(input_), means, inverse_deviations};
-      const Tensor given = as_rows(upstream);
-      const Tensor weight = weight_.defined() ? as_rows(weight_) : given.new_ones({width()});
-      if (wanted[0])
-        gradients[0] = narrowed(short_rows.input_gradient(given, weight), input_.sizes());
-      if (wanted[1]) gradients[1] = narrowed((given * short_rows.normalized()).sum(0), shape_);
-      if (wanted[2]) gradients[2] = narrowed(given.sum(0), shape_);
+      const ShortRows short_rows{wide_values(input_), width(), means, inverse_deviations};
+      const Tensor given = wide_values(upstream);
+      const Tensor weight = weight_.defined() ? wide_values(weight_) : given.new_ones({width()});
+      const auto sum_rows = [&](const Tensor& x) {
+        return narrowed(x.view({-1, width()}).sum(0).view(shape_));
+      };
+      if (wanted[0]) gradients[0] = narrowed(short_rows.input_gradient(given, weight));
+      if (wanted[1]) gradients[1] = sum_rows(given * short_rows.normalized());
+      if (wanted[2]) gradients[2] = sum_rows(given);
       return gradients;
     }
-    if (wanted[0]) gradients[0] = at::detail::empty_cpu(input_.sizes(), input_.scalar_type());
+    if (wanted[0]) gradients[0] = new_like_input(input_.sizes());
     std::vector<float> sums(wanted[1] || wanted[2] ? 2 * width() : 0);
     kernels::normalize_rows_backward(
         problem(means, inverse_deviations),
@@ -106,7 +112,7 @@ class RowNormCall {
          sums.empty() ? nullptr : sums.data()});
     for (const int index : {1, 2}) {
       if (!wanted[index]) continue;
-      gradients[index] = at::detail::empty_cpu(shape_, input_.scalar_type());
+      gradients[index] = new_like_input(shape_);
       kernels::cast(&sums[(index - 1) * width()], kernels::Format::fp32,
                     gradients[index].mutable_data_ptr(), *format_of(input_.scalar_type()), width());
     }
@@ -125,11 +131,18 @@ class RowNormCall {
   int64_t rows() const { return input_.numel() / width(); }
   bool has_short_rows() const { return width() <= kLongestShortRow; }
   at::ScalarType wide_type() const { return at::toOpMathType(input_.scalar_type()); }
-  Tensor as_rows(const Tensor& tensor) const {
-    return widened(tensor).contiguous().view({-1, width()});
+  static Tensor wide_values(const Tensor& tensor) {
+    return tensor.defined() ? widened(tensor).contiguous() : tensor;
   }
-  Tensor narrowed(const Tensor& wide, at::IntArrayRef sizes) const {
-    return cast_to(wide.view(sizes), input_.scalar_type());
+  Tensor narrowed(const Tensor& wide) const { return cast_to(wide, input_.scalar_type()); }
+
+  Tensor new_like_input(at::IntArrayRef sizes) const {
+    return new_block_beside(input_, sizes, input_.scalar_type());
+  }
+  Tensor new_statistics() const {
+    at::DimVector sizes(input_.sizes());
+    std::fill(sizes.end() - shape_.size(), sizes.end(), 1);
+    return new_block_beside(input_, sizes, wide_type());
   }
 
   kernels::RowNorm problem(const Tensor& means, const Tensor& inverse_deviations) {
@@ -166,11 +179,8 @@ Stack layer_norm_forward(const Call& call, const Tensor& input, at::IntArrayRef 
   if (Results empty = run_if_empty(call, is_not_floating)) return *empty;
   RowNormCall norm(input, shape, weight, bias);
   if (!norm.suits_our_kernel()) return layer_norm_in_float(call, input.scalar_type(), 1);
-  Stack results(3);
-  results[1] = norm.new_statistics();
-  results[2] = norm.new_statistics();
-  results[0] = norm.forward(eps, results[1].toTensor(), results[2].toTensor());
-  return results;
+  const auto results = norm.forward(eps, /*is_centered=*/true);
+  return Stack(results.begin(), results.end());
 }
 
 Stack layer_norm_backward(const Call& call, const Tensor& upstream, const Tensor& input,
@@ -183,6 +193,45 @@ Stack layer_norm_backward(const Call& call, const Tensor& upstream, const Tensor
   }
   const auto gradients = norm.backward(upstream, means, inverse_deviations, wanted);
   return Stack(gradients.begin(), gradients.end());
+}
+
+using ThreeTensors = std::tuple<Tensor, Tensor, Tensor>;
+
+template <typename Op>
+ThreeTensors with_writes_noted(std::array<Tensor, 3> results) {
+  for (const Tensor& result : results) {
+    if (result.defined()) note_write<Op>(result);
+  }
+  return std::tuple_cat(std::move(results));
+}
+
+ThreeTensors layer_norm_directly(const Tensor& input, c10::SymIntArrayRef shape,
+                                 const std::optional<Tensor>& weight,
+                                 const std::optional<Tensor>& bias, double eps) {
+  using Op = at::_ops::native_layer_norm;
+  RowNormCall norm(input, C10_AS_INTARRAYREF_SLOW(shape), weight.value_or(Tensor()),
+                   bias.value_or(Tensor()));
+  if (!norm.suits_our_kernel() || !norm.may_run_directly()) {
+    return across_the_bridge<Op>()(input, shape, weight, bias, eps);
+  }
+  return with_writes_noted<Op>(norm.forward(eps, /*is_centered=*/true));
+}
+
+ThreeTensors layer_norm_backward_directly(const Tensor& upstream, const Tensor& input,
+                                          c10::SymIntArrayRef shape, const Tensor& means,
+                                          const Tensor& inverse_deviations,
+                                          const std::optional<Tensor>& weight,
+                                          const std::optional<Tensor>& bias,
+                                          std::array<bool, 3> wanted) {
+  using Op = at::_ops::native_layer_norm_backward;
+  RowNormCall norm(input, C10_AS_INTARRAYREF_SLOW(shape), weight.value_or(Tensor()),
+                   bias.value_or(Tensor()));
+  if (!norm.suits_our_backward(upstream, {means, inverse_deviations}) ||
+      !norm.may_run_directly({&upstream, &means, &inverse_deviations})) {
+    return across_the_bridge<Op>()(upstream, input, shape, means, inverse_deviations, weight, bias,
+                                   wanted);
+  }
+  return with_writes_noted<Op>(norm.backward(upstream, means, inverse_deviations, wanted));
 }
 
 // ATen's kernel walks the gradient in the input's order, and ignores the other strides.
@@ -206,9 +255,9 @@ std::tuple<Tensor, Tensor> rms_norm_forward(const Tensor& input, at::IntArrayRef
   if (!norm.suits_our_kernel())
     return at::_fused_rms_norm(input, shape,
                                weight.defined() ? std::optional(weight) : std::nullopt, eps);
-  const Tensor inverse_deviations = norm.new_statistics();
   const double usual_eps = input.dtype() == at::kDouble ? DBL_EPSILON : FLT_EPSILON;
-  return {norm.forward(eps.value_or(usual_eps), {}, inverse_deviations), inverse_deviations};
+  const auto results = norm.forward(eps.value_or(usual_eps), /*is_centered=*/false);
+  return {results[0], results[2]};
 }
 
 std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tensor& input,
@@ -240,6 +289,11 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
 }
 
 }  // namespace
+
+AMPDEV_DEVICE_OPS(table) {
+  table.add(speed, {"native_layer_norm"}, TORCH_FN(layer_norm_directly));
+  table.add(speed, {"native_layer_norm_backward"}, TORCH_FN(layer_norm_backward_directly));
+}
 
 AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"native_layer_norm", "native_group_norm"}, check_parameter_types);

@@ -10,12 +10,13 @@ inline constexpr int64_t kLongestShortRow = 4;
 
 // All tensors are contiguous, and all fp32 or all fp64. RMS norm has no `means`.
 struct ShortRows {
-  at::Tensor input;  // [rows][width]
+  at::Tensor input;
+  int64_t width;
   at::Tensor means;
   at::Tensor inverse_deviations;
 
   void fill_statistics(double epsilon) const;
-  at::Tensor normalized() const;
+  at::Tensor normalized(const at::Tensor& weight = {}, const at::Tensor& bias = {}) const;
   at::Tensor input_gradient(const at::Tensor& upstream, const at::Tensor& weight) const;
 };
 

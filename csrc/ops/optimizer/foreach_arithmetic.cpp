@@ -52,7 +52,10 @@ bridge::Names names_of_forms(const ListOp& op) {
 class ListCall {
  public:
   ListCall(const ListOp& op, const Arguments& call)
-      : op_(op), is_in_place_(call.op.schema().returns().empty()), number_(call.values.back()) {
+      : op_(op),
+        name_(call.op.operator_name()),
+        is_in_place_(call.op.schema().returns().empty()),
+        number_(call.values.back()) {
     for (const IValue& list :
          call.values.slice(0, call.values.size() - (op.use != NumberUse::none))) {
       lists_.push_back(list.toListRef());
@@ -72,38 +75,38 @@ class ListCall {
     return true;
   }
 
-  // Gives the tensors that it has written.
-  template <typename Allocate>
-  std::vector<Tensor> run(const Allocate& new_like) const {
-    std::vector<Tensor> written;
+  // It notes its writes to the device's tensors. A long list does not fit the cache, so each tensor
+  // is visited once.
+  Stack run() const {
+    c10::List<Tensor> made;
     std::vector<kernels::FormulaRow> rows;
-    written.reserve(lists_[0].size());
     rows.reserve(lists_[0].size());
-    for (const IValue& self : lists_[0]) {
-      const Tensor& out =
-          written.emplace_back(is_in_place_ ? self.toTensor() : new_like(self.toTensor()));
-      kernels::FormulaRow row{op_.formula, *format_of(out.scalar_type())};
-      row.count = out.numel();
-      row.out = out.mutable_data_ptr();
-      rows.push_back(row);
+    for (size_t item = 0; item < lists_[0].size(); ++item) {
+      const Tensor& self = lists_[0][item].toTensor();
+      if (is_in_place_) {
+        if (!self.is_cpu()) bump_version(self);
+        rows.push_back(row_of(item, self));
+      } else {
+        Tensor out =
+            self.is_cpu() ? at::empty_like(self) : new_block_like(self, self.scalar_type());
+        rows.push_back(row_of(item, out));
+        made.push_back(std::move(out));
+      }
     }
-    // Only now, since asking to write may move a lazy clone.
-    for (size_t item = 0; item < rows.size(); ++item) fill_terms(rows[item], item);
     kernels::evaluate_in_order(rows);
-    return written;
+    return is_in_place_ ? Stack() : Stack{std::move(made)};
   }
 
-  Stack results(std::vector<Tensor> written) const {
-    return is_in_place_ ? Stack() : Stack{std::move(written)};
-  }
-
-  // As CUDA's kernels do by hand. An inference tensor raises, so this comes before the work.
+  // For a call that goes on to the aliases, which have versions of their own.
   void bump_versions() const {
     if (!is_in_place_) return;
-    for (const IValue& self : lists_[0]) self.toTensor().unsafeGetTensorImpl()->bump_version();
+    for (const IValue& self : lists_[0]) bump_version(self.toTensor());
   }
 
  private:
+  // As CUDA's kernels do by hand. An inference tensor raises, so this comes before the work.
+  static void bump_version(const Tensor& tensor) { tensor.unsafeGetTensorImpl()->bump_version(); }
+
   bool has_alike_tensors(size_t item) const {
     const Tensor &first = lists_[0][0].toTensor(), &self = lists_[0][item].toTensor();
     return std::ranges::all_of(lists_, [&](const auto& list) {
@@ -130,16 +133,22 @@ class ListCall {
     return static_cast<float>(value);
   }
 
-  void fill_terms(kernels::FormulaRow& row, size_t item) const {
+  kernels::FormulaRow row_of(size_t item, const Tensor& out) const {
+    kernels::FormulaRow row{op_.formula, *format_of(out.scalar_type())};
+    row.count = out.numel();
+    row.out = out.mutable_data_ptr();  // First, since it may move a lazy clone.
+    runtime::recent_writes.add(out, name_);
     for (size_t term = 0; term < lists_.size(); ++term) {
       row.terms[term].data = lists_[term][item].toTensor().const_data_ptr();
     }
-    if (op_.use == NumberUse::none) return;
+    if (op_.use == NumberUse::none) return row;
     const bool is_alpha = op_.use == NumberUse::alpha || op_.use == NumberUse::negated_alpha;
     (is_alpha ? row.alpha : row.terms[lists_.size()].scalar) = *number_of(item);
+    return row;
   }
 
   const ListOp& op_;
+  const c10::OperatorName& name_;
   bool is_in_place_;
   const IValue& number_;
   c10::SmallVector<c10::ArrayRef<IValue>, 3> lists_;
@@ -155,19 +164,13 @@ Results run_on_lists(const ListOp& op, const bridge::BridgedOp& bridged, const A
     }
     return kLeaveToAten;
   }
-  lists.bump_versions();
-  if (!bridge::may_skip_launch()) return bridged.run(call.values);
+  if (!bridge::may_skip_launch()) {
+    lists.bump_versions();
+    return bridged.run(call.values);
+  }
   runtime::WriteScope writes;
   writes.begin();
-  std::vector<Tensor> written =
-      lists.run([](const Tensor& self) { return new_block_like(self, self.scalar_type()); });
-  for (const Tensor& tensor : written) runtime::recent_writes.add(tensor, call.op.operator_name());
-  return lists.results(std::move(written));
-}
-
-Stack run_on_aliases(const ListOp& op, const Call& call) {
-  const ListCall lists(op, call);
-  return lists.results(lists.run([](const Tensor& self) { return at::empty_like(self); }));
+  return lists.run();
 }
 
 }  // namespace
@@ -175,10 +178,9 @@ Stack run_on_aliases(const ListOp& op, const Call& call) {
 AMPDEV_DEVICE_OPS(table) {
   for (const ListOp& op : kListOps) {
     for (const std::string& name : names_of_forms(op)) {
-      const auto bridged = std::make_shared<bridge::BridgedOp>(
-          *c10::Dispatcher::singleton().findSchema(bridge::parse_op_name(name)));
-      table.add(speed, {name},
-                [&op, bridged](const Arguments& call) { return run_on_lists(op, *bridged, call); });
+      table.add(speed, {name}, [&op, bridged = bridged_op(name)](const Arguments& call) {
+        return run_on_lists(op, *bridged, call);
+      });
     }
   }
 }
@@ -186,7 +188,7 @@ AMPDEV_DEVICE_OPS(table) {
 AMPDEV_HOST_KERNELS(table) {
   for (const ListOp& op : kListOps) {
     table.add(speed, names_of_forms(op),
-              [&op](const Call& call) { return run_on_aliases(op, call); });
+              [&op](const Call& call) { return ListCall(op, call).run(); });
   }
 }
 

@@ -3,7 +3,8 @@
 
 #include "compat/foreach.h"
 #include "ops/copy.h"
-#include "ops/prelude.h"
+#include "ops/direct.h"
+#include "ops/optimizer/adam_call.h"
 #include "runtime/hazards.h"
 
 namespace torch_ampdev::ops {
@@ -75,7 +76,20 @@ void step_in_float(const Call& call, Stack stack) {
   for (const auto& [narrow, wide] : narrow_and_wide) copy_into(narrow, wide);
 }
 
+Stack fused_adam_directly(const bridge::BridgedOp& bridged, const Arguments& call) {
+  const AdamCall adam(call);
+  if (!bridge::may_skip_launch() || !adam.suits_our_kernel()) return bridged.run(call.values);
+  runtime::WriteScope writes;
+  writes.begin();
+  adam.run();
+  return Stack();
+}
+
 Results fused_adam(const Call& call) {
+  if (const AdamCall adam(call); bridge::are_speed_kernels_on() && adam.suits_our_kernel()) {
+    adam.run();
+    return Stack();
+  }
   if (!has_bf16_moments(call, weight_shaped_lists(call))) return kLeaveToAten;
   step_in_float(call, call.values.vec());
   return Stack();
@@ -127,6 +141,15 @@ void fused_sgd(const Call& call) {
 }
 
 }  // namespace
+
+AMPDEV_DEVICE_OPS(table) {
+  for (const char* name :
+       {"_fused_adam_", "_fused_adam_.tensor_lr", "_fused_adamw_", "_fused_adamw_.tensor_lr"}) {
+    table.add(speed, {name}, [bridged = bridged_op(name)](const Arguments& call) {
+      return fused_adam_directly(*bridged, call);
+    });
+  }
+}
 
 AMPDEV_HOST_KERNELS(table) {
   table.check(cuda_rule, {"_fused_sgd.*", "_fused_adam.*", "_fused_adamw.*", "_fused_adagrad.*"},
