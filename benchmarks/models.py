@@ -4,9 +4,7 @@ It needs transformers.
 """
 
 import collections
-from collections.abc import Callable
 
-import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks import sides, steps, timing
@@ -26,21 +24,14 @@ def shares_of_ops(case: timing.Case) -> collections.Counter[str]:
     return shares
 
 
-def _profile(make: Callable[[str, torch.dtype], timing.Case]) -> collections.Counter[str]:
-    step = make("cuda", torch.float16)
-    step()
-    return shares_of_ops(step)
-
-
 def main() -> bool:
     from benchmarks import _models
 
     rows, speeds = [], []
     for name, make in _models.WORK.items():
-        times = steps.race(make, ["fp16", "bf16"])
+        with steps.raced(make, ["fp16", "bf16"]) as (times, processes):
+            shares = processes["fp16"].call(shares_of_ops, sides.run_case)
         speeds += [steps.speed(times, dtype) for dtype in ("fp16", "bf16")]
-        with sides.Side(sides.CUDA_MODE) as side:
-            shares = side.call(_profile, make)
         products = sum(shares.pop(op) for op in list(shares) if any(p in op for p in PRODUCTS))
         others = ", ".join(f"`{op}` {share:.0%}" for op, share in shares.most_common(3))
         ratios = [f"{speed:.2f}x" for speed in speeds[-2:]]

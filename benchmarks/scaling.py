@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import torch_ampdev
-from benchmarks import timing
+from benchmarks import sides, timing
 from torch_ampdev import ampdev
 
 # Two threads share the memory's bandwidth, and ten times the size no longer fits in a cache.
@@ -57,9 +57,9 @@ WORK: dict[str, Callable[[int], timing.Case]] = {
 }
 
 
-def _on_threads(count: int, case: timing.Case) -> object:
-    with timing.threads(count):
-        return case()
+def _on_threads(count: int, name: str, times: int) -> timing.Case:
+    torch.set_num_threads(count)
+    return WORK[name](times)
 
 
 def _resident(field: str) -> int:
@@ -81,19 +81,17 @@ def _scratch(case: timing.Case) -> int:
 
 def main() -> bool:
     rows, by_threads, by_size, scratch = [], [], [], []
-    # The device's autograd thread would keep the thread count that it started with.
-    with torch.autograd.set_multithreading_enabled(False):
+    runs = {"one": (1, 1), "two": (2, 1), "large": (2, 10)}
+    with sides.started(dict.fromkeys(runs, sides.AMPDEV)) as processes:
         for name, make in WORK.items():
-            usual, large = make(1), make(10)
-            usual()  # A first backward pass imports modules, which would count as scratch.
-            scratch.append(_scratch(large))
-            runs = {"one": (1, usual), "two": (2, usual), "large": (2, large)}
-            cases = {key: partial(_on_threads, *run) for key, run in runs.items()}
-            one, two, tenfold = timing.interleave(cases, rounds=9, warmups=0).values()
-            by_threads.append(one / two)
-            by_size.append(10 * two / tenfold)
-            times = [f"{1000 * time:.1f}" for time in (one, two, tenfold)]
-            rows.append([name, *times, f"{scratch[-1] / 2**20:.0f}"])
+            make(1)()  # A first backward pass imports modules, which would count as scratch.
+            scratch.append(_scratch(make(10)))
+            makers = {key: partial(_on_threads, n, name, size) for key, (n, size) in runs.items()}
+            times = sides.race(processes, makers, turn=0.1)
+            by_threads.append(times.speed("two", "one"))
+            by_size.append(10 * times.speed("large", "two"))
+            each = [f"{1000 * times.median(key):.1f}" for key in runs]
+            rows.append([name, *each, f"{scratch[-1] / 2**20:.0f}"])
     header = ["", "1 thread, ms", "2 threads, ms", "10x the size, ms", "its scratch, MiB"]
     timing.print_table(header, rows)
     verdicts = [

@@ -4,6 +4,7 @@ In one process the sides would share an OpenMP runtime, a heap and the package's
 """
 
 import contextlib
+import itertools
 import multiprocessing
 import operator
 import os
@@ -46,6 +47,13 @@ def _load(make: Callable[[], Case]) -> None:
 def run_case() -> None:
     """Within a side's process."""
     _case()
+
+
+def _move_to_core(index: int) -> None:
+    """Moves only this thread, and leaves it free to move on."""
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [allowed[index % len(allowed)]])
+    os.sched_setaffinity(0, allowed)
 
 
 def _take_turn(seconds: float, clock: Clock) -> float:
@@ -114,9 +122,13 @@ def race(
     for loading in [sides[name].load(make) for name, make in makers.items()]:
         loading.result()
 
+    cores = itertools.count()
+
     def take_turns(seconds: float) -> list[float]:
-        means = []
+        # Cores differ in speed, and a side would otherwise stay on the one that it started on.
+        means, core = [], next(cores)
         for name in makers:
+            sides[name].call(_move_to_core, core)
             time.sleep(pause)
             means.append(sides[name].take_turn(seconds, clock))
         return means

@@ -1,6 +1,7 @@
 """What the benchmarks of training steps share."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -54,13 +55,16 @@ def stock_dtypes() -> list[str]:
     return ["fp32", *timing.native_dtypes()]
 
 
-def race(make: Callable[[str, torch.dtype], timing.Case], dtypes: list[str]) -> sides.Times:
+@contextlib.contextmanager
+def raced(
+    make: Callable[[str, torch.dtype], timing.Case], dtypes: list[str]
+) -> Iterator[tuple[sides.Times, Mapping[str, sides.Side]]]:
     """Runs a step in CUDA mode in each of the dtypes, and on stock torch."""
     stock = {f"stock {name}": partial(make, "cpu", DTYPES[name]) for name in stock_dtypes()}
     ours = {name: partial(make, "cuda", DTYPES[name]) for name in dtypes}
     environments = dict.fromkeys(stock, sides.STOCK) | dict.fromkeys(ours, sides.CUDA_MODE)
     with sides.started(environments) as processes:
-        return sides.race(processes, stock | ours, warmups=2)
+        yield sides.race(processes, stock | ours, warmups=2), processes
 
 
 def speed(times: sides.Times, dtype: str) -> float:
@@ -76,8 +80,8 @@ def peer() -> str:
 def compare(works: Mapping[str, Work]) -> bool:
     rows, verdicts = [], []
     for name, (make, target) in works.items():
-        times = race(make, list(DTYPES))
-        speeds = {dtype: speed(times, dtype) for dtype in DTYPES}
+        with raced(make, list(DTYPES)) as (times, _):
+            speeds = {dtype: speed(times, dtype) for dtype in DTYPES}
         stock = [f"{1000 * times.median(f'stock {dtype}'):,.1f}" for dtype in stock_dtypes()]
         rows.append([name, *stock, *(f"{value:.2f}x" for value in speeds.values())])
         if target is not None:

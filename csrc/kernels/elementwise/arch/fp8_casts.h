@@ -5,8 +5,10 @@
 
 #include <cmath>
 
+#include "kernels/address.h"
 #include "kernels/arch/elements.h"
 #include "kernels/elementwise/arch/narrow_lanes.h"
+#include "kernels/integer.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
@@ -37,8 +39,11 @@ inline Floats scaled_for_cast(Floats values, float factor) {
 }
 
 // With this much work between loads, the hardware prefetcher does not run far enough ahead.
-inline void prefetch_ahead(const void* address) {
-  __builtin_prefetch(static_cast<const std::byte*>(address) + 2048);
+template <int Count, typename T>
+inline void prefetch_ahead(const T* values) {
+  unroll<divide_up(Count * sizeof(T), kCacheLineBytes)>([&](int line) {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(values) + 2048 + line * kCacheLineBytes);
+  });
 }
 
 // Fills a register of codes. Its two halves go through each stage together, since one alone is a
@@ -76,7 +81,7 @@ inline void store_as_fp8(const Wide* source, Fp8* target) {
   const Codes signs = saturate_to_bytes(bits[0], bits[1]) & 0x80;
   const Codes bytes = in_order(magnitudes | (kDropsSignOfNan<Wide, Fp8> ? signs & ~nans : signs));
   std::memcpy(target, &bytes, sizeof(bytes));
-  prefetch_ahead(target);
+  prefetch_ahead<sizeof(Codes)>(target);
 }
 
 // Truncates to bf16, and sets the last bit if anything was cut off. Rounding that to FP8 gives what
@@ -151,7 +156,7 @@ inline int64_t convert_whole_registers(const Source* source, Target* target, int
     if constexpr (sizeof(Source) == 2) {
       if (factor == 1) {
         return for_each_register(sizeof(Codes), [&](int64_t i) {
-          prefetch_ahead(source + i);
+          prefetch_ahead<sizeof(Codes)>(source + i);
           store_as_fp8(source + i, target + i);
         });
       }
@@ -162,7 +167,7 @@ inline int64_t convert_whole_registers(const Source* source, Target* target, int
       alignas(Shorts) Bf16 cut[kBlock];
       for (int64_t i = 0; i < kBlock; i += kPairLanes) {
         const Source* const values = source + first + i;
-        prefetch_ahead(values);
+        prefetch_ahead<kPairLanes>(values);
         const Shorts bits =
             round_to_odd_bf16(scaled_for_cast<Source, Target>(load(values), factor),
                               scaled_for_cast<Source, Target>(load(values + kLanes), factor));
