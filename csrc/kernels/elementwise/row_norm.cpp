@@ -14,7 +14,7 @@ namespace {
 class RowBands {
  public:
   explicit RowBands(const RowNorm& problem) : problem_(problem) {
-    constexpr int64_t kMaxBands = 64, kMinValues = 1 << 15;
+    constexpr int64_t kMaxBands = 64, kMinValues = 1 << 12;
     rows_ = std::max(divide_up(problem.rows, kMaxBands), divide_up(kMinValues, problem.width));
   }
 

@@ -25,20 +25,21 @@ void add_blocks(const Tensor& out, const Tensor& a, const Tensor& b) {
                         b_format = *format_of(b.scalar_type());
   void* const target = out.mutable_data_ptr();
   const void *first = a.const_data_ptr(), *second = b.const_data_ptr();
-  at::parallel_for(0, out.numel(), kernels::kMinValuesPerThread, [&](int64_t begin, int64_t end) {
-    kernels::FormulaRow row{kernels::Formula::add, format};
-    for (; begin < end; begin += kCachedValues) {
-      row.count = std::min(kCachedValues, end - begin);
-      row.out = kernels::element_at(target, begin, format);
-      row.terms[0].data = kernels::element_at(first, begin, format);
-      row.terms[1].data = kernels::element_at(second, begin, b_format);
-      if (b_format != format) {
-        kernels::cast(std::exchange(row.terms[1].data, row.out), b_format, row.out, format,
-                      row.count);
-      }
-      kernels::evaluate(row);
-    }
-  });
+  at::parallel_for(0, out.numel(), kernels::kMinCastValuesPerThread,
+                   [&](int64_t begin, int64_t end) {
+                     kernels::FormulaRow row{kernels::Formula::add, format};
+                     for (; begin < end; begin += kCachedValues) {
+                       row.count = std::min(kCachedValues, end - begin);
+                       row.out = kernels::element_at(target, begin, format);
+                       row.terms[0].data = kernels::element_at(first, begin, format);
+                       row.terms[1].data = kernels::element_at(second, begin, b_format);
+                       if (b_format != format) {
+                         kernels::cast(std::exchange(row.terms[1].data, row.out), b_format, row.out,
+                                       format, row.count);
+                       }
+                       kernels::evaluate(row);
+                     }
+                   });
 }
 
 Tensor add_directly(const Tensor& a, const Tensor& b, const Scalar& alpha) {
