@@ -8,7 +8,6 @@
 #include "kernels/address.h"
 #include "kernels/arch/elements.h"
 #include "kernels/elementwise/arch/narrow_lanes.h"
-#include "kernels/integer.h"
 
 namespace torch_ampdev::kernels::AMPDEV_ISA {
 
@@ -39,11 +38,12 @@ inline Floats scaled_for_cast(Floats values, float factor) {
 }
 
 // With this much work between loads, the hardware prefetcher does not run far enough ahead.
+// Unless it is inlined early, GCC takes it for a function without effect and drops the call.
 template <int Count, typename T>
-inline void prefetch_ahead(const T* values) {
-  unroll<divide_up(Count * sizeof(T), kCacheLineBytes)>([&](int line) {
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(values) + 2048 + line * kCacheLineBytes);
-  });
+[[gnu::always_inline]] inline void prefetch_ahead(const T* values) {
+  for (size_t offset = 0; offset < Count * sizeof(T); offset += kCacheLineBytes) {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(values) + 2048 + offset);
+  }
 }
 
 // Fills a register of codes. Its two halves go through each stage together, since one alone is a
@@ -161,20 +161,25 @@ inline int64_t convert_whole_registers(const Source* source, Target* target, int
         });
       }
     }
-    // Two loops, to bf16 and then to FP8, are faster than one with a long dependency chain.
-    constexpr int64_t kBlock = 256;
-    return for_each_register(kBlock, [&](int64_t first) {
-      alignas(Shorts) Bf16 cut[kBlock];
-      for (int64_t i = 0; i < kBlock; i += kPairLanes) {
-        const Source* const values = source + first + i;
-        prefetch_ahead<kPairLanes>(values);
+    // Each register is cut to bf16 a turn before it goes on to FP8. That shortens the dependency
+    // chain, and keeps the loads coming evenly.
+    constexpr int64_t kValues = sizeof(Codes);
+    alignas(Shorts) Bf16 cut[2][kValues];
+    Bf16 *filling = cut[0], *ready = cut[1];
+    const int64_t whole = for_each_register(kValues, [&](int64_t first) {
+      prefetch_ahead<kValues>(source + first);
+      unroll<2>([&](int half) {
+        const Source* const values = source + first + half * kPairLanes;
         const Shorts bits =
             round_to_odd_bf16(scaled_for_cast<Source, Target>(load(values), factor),
                               scaled_for_cast<Source, Target>(load(values + kLanes), factor));
-        std::memcpy(cut + i, &bits, sizeof(bits));
-      }
-      for (int64_t i = 0; i < kBlock; i += sizeof(Codes)) store_as_fp8(cut + i, target + first + i);
+        std::memcpy(filling + half * kPairLanes, &bits, sizeof(bits));
+      });
+      if (first > 0) store_as_fp8(ready, target + first - kValues);
+      std::swap(filling, ready);
     });
+    if (whole > 0) store_as_fp8(ready, target + whole - kValues);
+    return whole;
   } else if constexpr (sizeof(Source) == 1 && sizeof(Target) == 2) {
     if (factor != 1) return 0;
     return for_each_register(kPairLanes, [&](int64_t i) {

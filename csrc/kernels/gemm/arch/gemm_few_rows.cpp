@@ -206,8 +206,8 @@ template <int Rows, int Columns, typename T>
 template <int Rows, typename T>
 void multiply_along_k(const Slice<T>& slice) {
   // Enough independent sums to hide the latency of a multiply-add, in 16 registers. FP8 takes a few
-  // of those for its conversion, unless there are 32.
-  constexpr int kGroup = sizeof(T) == 1 && Rows == 1 && kLanes < 16 ? 6 : std::max(3, 8 / Rows);
+  // of those for its conversion.
+  constexpr int kGroup = sizeof(T) == 1 && Rows == 1 ? 6 : std::max(3, 8 / Rows);
   const int64_t share = slice.columns / kGroup;
   for (int64_t column = 0; column < share; ++column) add_dots<Rows, kGroup>(slice, column, share);
   for (int64_t column = share * kGroup; column < slice.columns; ++column) {
