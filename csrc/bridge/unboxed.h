@@ -32,6 +32,10 @@ class BorrowedArguments {
   using Traits = c10::MaybeOwnedTraits<at::Tensor>;
 
   static c10::IValue borrow(const at::Tensor& tensor) { return Traits::createBorrow(tensor); }
+  // The destructor takes every tensor for a borrowed one.
+  static c10::IValue borrow(const std::optional<at::Tensor>& tensor) {
+    return tensor ? borrow(*tensor) : c10::IValue();
+  }
   static c10::IValue borrow(const auto& value) { return value; }
 };
 

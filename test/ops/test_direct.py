@@ -211,6 +211,13 @@ def test_a_direct_layer_norm_is_the_launched_one(device, dtype, shape):
         torch.native_layer_norm(x, width, weight.to(device), bias, 1e-5)
 
 
+def test_a_layer_norm_that_crosses_the_bridge_lets_go_of_its_parameters(device):
+    x, weight, bias = (torch.ones(shape, device=device) for shape in ((8, 8), 8, 8))
+    counts = weight._use_count(), bias._use_count()
+    torch.native_layer_norm(x.T, [8], weight, bias, 1e-5)
+    assert (weight._use_count(), bias._use_count()) == counts
+
+
 def test_direct_unscaling_is_the_launched_one(device):
     def unscale():
         gradients = [torch.tensor([3, torch.inf], device=device, dtype=d) for d in FLOATS[:2]]
